@@ -1,10 +1,11 @@
-//! Writing, reading and editing one Parquet file. The Delta plugin builds on this; it is not a stable API.
+//! Writing, reading and editing one Parquet file.
 
 mod encode;
 mod format;
 mod input;
 mod leaves;
 mod output;
+mod page_cache;
 mod reader;
 mod remove;
 mod summary;

@@ -10,10 +10,10 @@ use highwater_core::storage::Location;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
+use super::page_cache::{Caching, Hints};
+
 /// The size of one part of an upload. Stores allow 10,000 parts of at least 5 MiB.
 const PART_BYTES: usize = 8 << 20;
-/// The disk is asked to start on each stretch of this size, so that little is left for the final sync.
-const WRITEBACK_BYTES: u64 = 1 << 20;
 
 pub(super) enum Output {
     Local(LocalOutput),
@@ -21,9 +21,9 @@ pub(super) enum Output {
 }
 
 impl Output {
-    pub(super) fn create(location: &Location) -> Result<Self> {
+    pub(super) fn create(location: &Location, caching: Caching) -> Result<Self> {
         Ok(match location.local_path() {
-            Some(path) => Self::Local(LocalOutput::create(path.to_owned())?),
+            Some(path) => Self::Local(LocalOutput::create(path.to_owned(), caching)?),
             None => {
                 let upload = BufWriter::with_capacity(location.store()?, location.path().clone(), PART_BYTES);
                 Self::Remote(Box::new(upload.with_max_concurrency(2)))
@@ -41,6 +41,13 @@ impl Output {
             }
         }
         Ok(())
+    }
+
+    /// Called between bursts of writes, when the disk has had time for the last one.
+    pub(super) fn release_cache(&self) {
+        if let Self::Local(local) = self {
+            local.hints.release(&local.file);
+        }
     }
 
     /// Once this returns, the file survives a power cut.
@@ -66,17 +73,16 @@ pub(super) struct LocalOutput {
     file: File,
     path: PathBuf,
     size: u64,
-    /// How far writeback was started.
-    started: u64,
+    hints: Hints,
     finished: bool,
 }
 
 impl LocalOutput {
-    fn create(path: PathBuf) -> io::Result<Self> {
+    fn create(path: PathBuf, caching: Caching) -> io::Result<Self> {
         if let Some(folder) = path.parent() {
             fs::create_dir_all(folder)?;
         }
-        Ok(Self { file: File::create_new(&path)?, path, size: 0, started: 0, finished: false })
+        Ok(Self { file: File::create_new(&path)?, path, size: 0, hints: Hints::new(caching), finished: false })
     }
 
     fn write(&mut self, parts: &[Bytes]) -> io::Result<()> {
@@ -91,15 +97,13 @@ impl LocalOutput {
             self.size += written as u64;
             IoSlice::advance_slices(&mut rest, written);
         }
-        let whole = self.size - self.size % WRITEBACK_BYTES;
-        if whole > self.started {
-            start_writeback(&self.file, std::mem::replace(&mut self.started, whole)..whole);
-        }
+        self.hints.start_writeback(&self.file, self.size);
         Ok(())
     }
 
     fn finish(mut self) -> io::Result<()> {
         self.file.sync_all()?;
+        self.hints.release(&self.file);
         // Another writer may have made any of the folders and not synced it yet. Syncing a clean folder is cheap.
         // Some folders cannot be opened or synced, such as those we may only pass through, and we made none of those.
         for (depth, folder) in self.path.ancestors().skip(1).enumerate().filter(|_| cfg!(unix)) {
@@ -121,21 +125,3 @@ impl Drop for LocalOutput {
         }
     }
 }
-
-/// Only a hint: a failure to write shows in the final sync.
-#[cfg(target_os = "linux")]
-fn start_writeback(file: &File, range: std::ops::Range<u64>) {
-    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
-    // SAFETY: the call takes no pointer, and `file` keeps the descriptor open.
-    unsafe {
-        libc::sync_file_range(
-            descriptor,
-            range.start as _,
-            (range.end - range.start) as _,
-            libc::SYNC_FILE_RANGE_WRITE,
-        );
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn start_writeback(_file: &File, _range: std::ops::Range<u64>) {}

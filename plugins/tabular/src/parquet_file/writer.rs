@@ -11,6 +11,7 @@ use highwater_core::{Error, Result};
 use super::encode::{ColumnEncoder, Scratch, columns_of, stored_schema};
 use super::format::file::NewFile;
 use super::leaves::leaves;
+use super::page_cache::Caching;
 use super::{Leaf, Summary};
 
 const ROW_GROUP_BYTES: usize = 16 << 20;
@@ -48,7 +49,7 @@ impl Writer {
             |(root, field)| ColumnEncoder::new(Arc::clone(field), &stored.columns()[columns_of(&stored, root)]);
         Ok(Self {
             columns: schema.fields().iter().enumerate().map(encoder).collect(),
-            file: NewFile::create(location, stored)?,
+            file: NewFile::create(location, stored, Caching::Release)?,
             leaves: leaves(schema.fields()),
             scratch: Scratch::default(),
             waiting: Vec::new(),

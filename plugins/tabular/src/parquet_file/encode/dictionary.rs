@@ -8,6 +8,8 @@ use super::values::{SHORT_TEXT, Values, head, masks, words};
 const MOST_ENTRIES: usize = 1 << 17;
 const MOST_BYTES: usize = 2 << 20;
 const FIRST_SLOTS: usize = 512;
+/// A larger table falls out of the processor's cache between batches.
+const CACHED_SLOTS: usize = 8192;
 const FREE: u32 = u32::MAX;
 /// The first is the golden ratio, which spreads neighbouring numbers with hardly a collision.
 const FACTORS: [u64; 4] = [0x9e37_79b9_7f4a_7c15, 0xc2b2_ae3d_27d4_eb4f, 0x1656_67b1_9e37_79f9, 0xd6e8_feb8_6659_fd93];
@@ -101,8 +103,8 @@ impl Dictionary {
         }
     }
 
-    // Both kinds of value take two passes. The first has no hard branch, so its cache misses overlap: it settles each
-    // value whose entry is in its home slot, and leaves the others `FREE`.
+    // Both kinds of value are looked up in passes. The early ones have no hard branch, so their cache misses overlap:
+    // they settle each value whose entry is in its home slot, and leave the others `FREE` for the last.
 
     fn index_numbers<T: Copy, const N: usize>(
         &mut self,
@@ -124,19 +126,31 @@ impl Dictionary {
     #[inline(never)]
     fn index_text<const WORDS: usize>(&mut self, offsets: &[i32], bytes: &[u8], indices: &mut [u32]) {
         let (slots, starts, page) = (self.slots.as_slice(), self.starts.as_slice(), self.bytes.as_slice());
-        let at_home = |start: usize, length: usize| {
+        let short_value = |pair: &[i32]| {
+            let (start, length) = (pair[0] as u32 as usize, (pair[1] - pair[0]) as u32 as usize);
             let value = bytes.get(start..start + 8 * WORDS).filter(|_| length <= 8 * WORDS)?;
             let (value, masks) = (words::<WORDS>(value), masks::<WORDS>(length));
-            let head: [u64; WORDS] = std::array::from_fn(|word| value[word] & masks[word]);
-            let index = *slots.get(home(text_hash(length, head), slots))?;
+            Some((length, masks, std::array::from_fn::<u64, WORDS, _>(|word| value[word] & masks[word])))
+        };
+        let home_of = |pair| short_value(pair).map_or(0, |(length, _, head)| home(text_hash(length, head), slots));
+        let is_entry = |index: u32, pair| {
+            let (length, masks, head) = short_value(pair)?;
             let at = *starts.get(index as usize)? as usize;
             let (prefix, entry) = page.get(at..at + 4 + 8 * WORDS)?.split_first_chunk()?;
             let (other_length, entry) = (u64::from(u32::from_le_bytes(*prefix) ^ length as u32), words::<WORDS>(entry));
-            let different = (0..WORDS).fold(other_length, |all, word| all | (entry[word] & masks[word] ^ head[word]));
-            Some(select_unpredictable(different == 0, index, FREE))
+            Some((0..WORDS).fold(other_length, |all, word| all | (entry[word] & masks[word] ^ head[word])) == 0)
         };
-        for (index, pair) in indices.iter_mut().zip(offsets.windows(2)) {
-            *index = at_home(pair[0] as u32 as usize, (pair[1] - pair[0]) as u32 as usize).unwrap_or(FREE);
+        if slots.len() <= CACHED_SLOTS {
+            for (index, pair) in indices.iter_mut().zip(offsets.windows(2)) {
+                let found = slots[home_of(pair)];
+                *index = select_unpredictable(is_entry(found, pair).unwrap_or(false), found, FREE);
+            }
+        } else {
+            indices.iter_mut().zip(offsets.windows(2)).for_each(|(index, pair)| *index = home_of(pair) as u32);
+            indices.iter_mut().for_each(|index| *index = slots[*index as usize]);
+            for (index, pair) in indices.iter_mut().zip(offsets.windows(2)) {
+                *index = select_unpredictable(is_entry(*index, pair).unwrap_or(false), *index, FREE);
+            }
         }
         for (index, pair) in indices.iter_mut().zip(offsets.windows(2)).filter(|(index, _)| **index == FREE) {
             let (rest, length) = (&bytes[pair[0] as usize..], (pair[1] - pair[0]) as usize);

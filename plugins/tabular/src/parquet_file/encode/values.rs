@@ -107,7 +107,7 @@ impl Values {
             Self::Double(values) => put_numbers(values, f64::to_le_bytes, page, extremes),
             Self::WideDecimals(values, width) => {
                 values.iter().for_each(|value| page.extend_from_slice(&value.to_be_bytes()[16 - width..]));
-                telling(values).for_each(|value| extremes.add(&value.to_be_bytes()[16 - width..]));
+                extreme_candidates(values).for_each(|value| extremes.add(&value.to_be_bytes()[16 - width..]));
             }
             Self::Text(offsets, bytes) => {
                 put_text(offsets, bytes, page);
@@ -124,11 +124,11 @@ fn put_numbers<T: Copy + PartialOrd, const N: usize>(
     extremes: &mut Extremes,
 ) {
     page.extend(values.iter().flat_map(|&value| to_bytes(value)));
-    telling(values).for_each(|value| extremes.add(&to_bytes(value)));
+    extreme_candidates(values).for_each(|value| extremes.add(&to_bytes(value)));
 }
 
 /// A few of the values, among them the lowest, the highest and any NaN.
-fn telling<T: Copy + PartialOrd>(values: &[T]) -> impl Iterator<Item = T> {
+fn extreme_candidates<T: Copy + PartialOrd>(values: &[T]) -> impl Iterator<Item = T> {
     let (groups, rest) = values.as_chunks::<4>();
     let lanes = groups.first().map(|first| {
         groups.iter().fold([*first; 2], |[low, high], group| {

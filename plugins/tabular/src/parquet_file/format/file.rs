@@ -10,6 +10,7 @@ use parquet::schema::types::SchemaDescPtr;
 
 use super::chunk::Chunk;
 use crate::parquet_file::output::Output;
+use crate::parquet_file::page_cache::Caching;
 use crate::parquet_file::{Leaf, Summary};
 
 pub const MAGIC: &[u8] = b"PAR1";
@@ -33,10 +34,10 @@ pub struct NewFile {
 }
 
 impl NewFile {
-    pub fn create(location: &Location, schema: SchemaDescPtr) -> Result<Self> {
+    pub fn create(location: &Location, schema: SchemaDescPtr, caching: Caching) -> Result<Self> {
         Ok(Self {
             name: location.to_string(),
-            output: Output::create(location).map_err(|error| error.at(location))?,
+            output: Output::create(location, caching).map_err(|error| error.at(location))?,
             schema,
             size: MAGIC.len() as u64,
             queued: vec![Bytes::from_static(MAGIC)],
@@ -55,6 +56,9 @@ impl NewFile {
 
     /// Writes the next column of the row group.
     pub async fn add(&mut self, chunk: Chunk) -> Result<()> {
+        if self.chunks.is_empty() {
+            self.output.release_cache();
+        }
         let (bytes, metadata) = chunk.place(self.size as i64)?;
         self.size += metadata.compressed_size() as u64;
         self.chunks.push(metadata);
@@ -87,7 +91,10 @@ impl NewFile {
         ParquetMetaDataWriter::new(&mut footer, &metadata).finish().map_err(Error::internal)?;
         self.size += footer.len() as u64;
         self.queued.push(footer.into());
-        self.write_queued().await?;
+        if let Err(error) = self.write_queued().await {
+            self.abort().await;
+            return Err(error);
+        }
         self.output.finish().await.map_err(|error| error.at(&self.name))?;
         Ok(Summary::of(&metadata, leaves, self.size))
     }

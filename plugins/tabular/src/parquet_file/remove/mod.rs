@@ -19,6 +19,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use super::encode::{ColumnEncoder, Scratch, columns_of, stored_schema};
 use super::format::chunk::Chunk;
 use super::format::file::{NewFile, is_ours};
+use super::page_cache::Caching;
 use super::{Reader, Scan, Summary, Writer};
 use pages::PageEditor;
 
@@ -34,7 +35,7 @@ pub async fn remove_rows(reader: &Reader, positions: &[u64], destination: &Locat
     let by_group = reader.positions_by_row_group(positions)?;
     if let Some(mut editor) = FileEditor::new(reader) {
         let footer = reader.metadata().file_metadata();
-        let mut file = NewFile::create(destination, footer.schema_descr_ptr())?;
+        let mut file = NewFile::create(destination, footer.schema_descr_ptr(), Caching::Keep)?;
         match editor.copy(&by_group, &mut file).await {
             Ok(true) => return file.close(reader.leaves(), footer.key_value_metadata().cloned()).await,
             outcome => {
