@@ -4,8 +4,10 @@ use std::future::Future;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
 
 use super::plugins::Plugins;
 use super::remote::Remote;
@@ -94,6 +96,9 @@ impl Runner {
     }
 
     /// Waits for every task that began, even after a failure, so that nothing is still writing afterwards.
+    ///
+    /// Each thread takes one task after another. A new thread for each task would leave its freed memory with the
+    /// allocator, and the peak would grow with the input.
     async fn run_here<J: Job>(
         &self,
         ctx: &Context,
@@ -102,24 +107,37 @@ impl Runner {
         accept: &mut (dyn FnMut(usize, J::Output) -> Result<()> + Send),
     ) -> Result<()> {
         let ctx = ctx.clone().with_cancellation(ctx.cancellation().child_token());
-        let start = |(index, task): (usize, Vec<u8>)| {
+        let thread_count = ctx.threads().min(tasks.len());
+        let queue = Arc::new(Mutex::new(tasks.into_iter().enumerate()));
+        let (sender, mut outputs) = mpsc::unbounded_channel();
+        let start = |_| {
             let (job, place, ctx) = (job.clone(), self.place.clone(), ctx.clone());
-            let work = threads::spawn(async move {
-                ctx.check_cancelled()?;
-                job.run(&place, &ctx, serde_json::from_slice(&task).map_err(Error::internal)?).await
-            });
-            async move { (index, work.await) }
+            let (queue, sender) = (queue.clone(), sender.clone());
+            let next_task = move || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+            threads::spawn(async move {
+                while let Some((index, task)) = next_task() {
+                    ctx.check_cancelled()?;
+                    let output = job.run(&place, &ctx, serde_json::from_slice(&task).map_err(Error::internal)?).await?;
+                    sender.send((index, output)).map_err(|_| Error::cancelled())?;
+                }
+                Ok(())
+            })
         };
-        let mut results =
-            futures::stream::iter(tasks.into_iter().enumerate()).map(start).buffer_unordered(ctx.threads());
+        let mut workers: FuturesUnordered<_> = (0..thread_count).map(start).collect();
+        drop(sender);
+
         let mut failure: Option<Error> = None;
-        while let Some((index, result)) = results.next().await {
-            if let Err(error) = result.and_then(|output| accept(index, output)) {
+        loop {
+            let outcome = tokio::select! {
+                Some((index, output)) = outputs.recv() => accept(index, output),
+                Some(outcome) = workers.next() => outcome,
+                else => return failure.map_or(Ok(()), Err),
+            };
+            if let Err(error) = outcome {
                 ctx.cancellation().cancel();
                 failure = failure.filter(|first| first.kind() != ErrorKind::Cancelled).or(Some(error));
             }
         }
-        failure.map_or(Ok(()), Err)
     }
 
     pub fn record(&self, receipts: &[Receipt]) {
