@@ -27,6 +27,8 @@ mod import;
 mod init;
 #[cfg(all(feature = "jsonfile", feature = "delta"))]
 mod json;
+#[cfg(all(feature = "default", target_os = "linux"))]
+mod limits;
 #[cfg(all(feature = "mainframe", feature = "delta", feature = "sql"))]
 mod mainframe;
 mod merge;
