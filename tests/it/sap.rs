@@ -232,6 +232,19 @@ fn a_zone_applies_by_file_and_then_row_however_the_runs_fall() {
 }
 
 #[test]
+fn a_zone_reads_a_parquet_file_that_was_compressed_as_a_whole() {
+    let project = keyed_zone();
+    land(&project, "plain.parquet", &[(1, "a", 0)]);
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::copy(&mut File::open(project.path("plain.parquet")).unwrap(), &mut gzip).unwrap();
+    project.write(&format!("{}.gz", numbered(1)), gzip.finish().unwrap());
+
+    project.run().ok();
+
+    assert_eq!(pairs(&project), ["1=a"]);
+}
+
+#[test]
 fn a_missing_number_holds_back_the_files_after_it() {
     let project = keyed_zone();
     [(1, "a"), (2, "b"), (4, "d")]

@@ -9,7 +9,7 @@ use highwater_core::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRe
 use highwater_core::sink::CHANGE_TYPE_COLUMN;
 use highwater_core::source::{Chunk, ChunkStream};
 use highwater_core::{Error, Result, types};
-use highwater_delta::{Actions, DataFile, FEED_COLUMNS, Layout, Piece, Table};
+use highwater_delta::internal::{Actions, DataFile, FEED_COLUMNS, Layout, Piece, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::{TIMESTAMP_COLUMN, VERSION_COLUMN};
@@ -19,7 +19,7 @@ use crate::{TIMESTAMP_COLUMN, VERSION_COLUMN};
 pub(crate) enum Change {
     Insert,
     Delete,
-    /// It is a change file, whose rows each say it.
+    /// It is a change file, in which each row has its own `_change_type`.
     Recorded,
 }
 
@@ -37,10 +37,10 @@ pub(crate) struct Changes {
 
 /// The pieces that hold a commit's changes.
 ///
-/// Change files say it all where a commit has them. Otherwise the files that came and went do, and of a file that only
-/// got another deletion vector, the rows in which the two vectors differ.
+/// These are its change files, if it has any. Otherwise they are the files that it adds and removes, and of a file that
+/// only got another deletion vector, the rows in which the two vectors differ.
 pub(crate) fn of_commit(commit: &Actions, whole_files: bool) -> Vec<(Change, Piece)> {
-    let divide = |file: &DataFile| if whole_files { vec![Piece::whole(file)] } else { Piece::divide(file) };
+    let divide = |file: &DataFile| Piece::divide(file, whole_files);
     if !commit.changes.is_empty() {
         return commit.changes.iter().flat_map(divide).map(|piece| (Change::Recorded, piece)).collect();
     }

@@ -1,4 +1,6 @@
 //! The `delta-cdf` source and the `delta_cdf` preset: following a Delta table by commit version.
+//!
+//! Linking this crate registers the plugins. It has no API of its own.
 
 mod changes;
 mod preset;
@@ -10,7 +12,7 @@ use highwater_core::config::PluginConfig;
 use highwater_core::registry::Plugin;
 use highwater_core::source::{ChunkStream, Cursor, Plan, PlanRequest, ReadRequest, Source, Tracking};
 use highwater_core::{Context, Error, ErrorKind, Result, async_trait, inventory};
-use highwater_delta::{FEED_COLUMNS, Head, Keep, Layout, Metadata, Table};
+use highwater_delta::internal::{FEED_COLUMNS, Head, Keep, Layout, Metadata, Table};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;

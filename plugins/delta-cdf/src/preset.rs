@@ -7,19 +7,14 @@ use highwater_core::cdc::{CdcPreset, Operation, OperationColumn};
 use highwater_core::registry::Plugin;
 use highwater_core::sink::CHANGE_TYPE_COLUMN;
 use highwater_core::{Result, inventory};
-use highwater_delta::FEED_COLUMNS;
+use highwater_delta::internal::FEED_COLUMNS;
 
 use crate::VERSION_COLUMN;
 
-const NAME: &str = "delta_cdf";
+pub(crate) const NAME: &str = "delta_cdf";
 
 inventory::submit! {
     Plugin::preset(NAME, "The change feed of a Delta table, ordered by commit version", build)
-}
-
-/// Whether `cdc.preset` names this preset, in any spelling that the registry takes.
-pub(crate) fn is_named(preset: &str) -> bool {
-    preset.trim().replace('-', "_").eq_ignore_ascii_case(NAME)
 }
 
 fn build() -> Arc<dyn CdcPreset> {
@@ -55,6 +50,6 @@ impl CdcPreset for DeltaFeed {
     }
 
     fn source_type(&self, configured: &str) -> Option<&'static str> {
-        configured.trim().eq_ignore_ascii_case("delta").then_some("delta-cdf")
+        (configured == "delta").then_some("delta-cdf")
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use futures::TryStreamExt;
 use highwater_core::source::{PlanRequest, Split};
 use highwater_core::{Context, Error, Result};
-use highwater_delta::{Actions, Head, Keep, Layout, Metadata, Piece};
+use highwater_delta::internal::{Actions, Head, Keep, Layout, Metadata, Piece};
 
 use crate::changes::{self, Change, Changes};
 use crate::{DeltaFeedSource, preset};
@@ -34,9 +34,13 @@ impl Planned {
 impl DeltaFeedSource {
     /// The error for changes that can no longer be known.
     pub(crate) fn gap(&self, what: impl std::fmt::Display) -> Error {
-        let first = if self.starting_version.is_some() { "remove `source.starting_version`, then " } else { "" };
         Error::state(format!("the change feed of {} has a gap: {what}", self.table.root()))
-            .with_hint(format!("{first}run with `--full-refresh` to reload the target from a snapshot"))
+            .with_hint(self.reload_hint())
+    }
+
+    fn reload_hint(&self) -> String {
+        let first = if self.starting_version.is_some() { "remove `source.starting_version`, then " } else { "" };
+        format!("{first}run with `--full-refresh` to reload the target from a snapshot")
     }
 
     fn cleaned(&self, version: u64) -> Error {
@@ -49,12 +53,12 @@ impl DeltaFeedSource {
             self.table.at_version(head.version, Keep::Files).await?.filter(|snapshot| snapshot.head == *head);
         let moved =
             || Error::io(format!("the log of {} changed while it was read", self.table.root())).with_hint("run again");
-        let mut all = Actions::default();
-        all.adds = snapshot.ok_or_else(moved)?.files;
-        all.adds.iter_mut().for_each(|file| file.data_change = true);
+        let files = snapshot.ok_or_else(moved)?.files;
+        let pieces = files.iter().flat_map(|file| Piece::divide(file, request.whole_files));
+        let inserts = pieces.map(|piece| (Change::Insert, piece)).collect();
         let timestamp = self.table.commit(head.version).await?.map_or(0, |commit| commit.timestamp());
         let mut planned = Planned::default();
-        planned.add(head.version, timestamp, &head.metadata, changes::of_commit(&all, request.whole_files))?;
+        planned.add(head.version, timestamp, &head.metadata, inserts)?;
         Ok(planned)
     }
 
@@ -127,8 +131,8 @@ impl DeltaFeedSource {
             return Ok(());
         }
         let message = format!("in version {version} of {}, column {}", self.table.root(), changes.join(", "));
-        if request.preset.as_deref().is_some_and(preset::is_named) {
-            return Err(Error::state(message).with_hint(self.gap("").hint().unwrap_or_default()));
+        if request.preset.as_deref() == Some(preset::NAME) {
+            return Err(Error::state(message).with_hint(self.reload_hint()));
         }
         ctx.warn(format!("{message}; each change has the columns of its own version"));
         Ok(())

@@ -17,7 +17,7 @@ const UUID_CHARS: usize = 20;
 /// Where a deletion vector is, as the log describes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct DeletionVector {
+pub(crate) struct DeletionVector {
     storage_type: String,
     path_or_inline_dv: String,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,6 +1,6 @@
 //! Delta Lake source, sink and state stores for highwater.
 //!
-//! What is exported serves the other built-in plugins, and is not a stable API.
+//! Linking this crate registers the plugins. It has no API of its own.
 
 mod bounds;
 mod deletion_vector;
@@ -13,10 +13,11 @@ mod sink;
 mod source;
 mod stores;
 
+/// What the `delta-cdf` plugin builds on. It is not part of the API, and any release may change it.
 #[doc(hidden)]
-pub use {
-    log::{Actions, DataFile, Head, Keep, Metadata, Snapshot, Table},
-    piece::Piece,
-    schema::Layout,
-    sink::FEED_COLUMNS,
-};
+pub mod internal {
+    pub use crate::log::{Actions, DataFile, Head, Keep, Metadata, Table};
+    pub use crate::piece::Piece;
+    pub use crate::schema::Layout;
+    pub use crate::sink::FEED_COLUMNS;
+}

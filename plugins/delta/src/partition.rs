@@ -10,7 +10,7 @@ use highwater_core::{Error, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::log::DataFile;
-use crate::schema::same_name;
+use crate::schema::{Layout, same_name};
 
 /// What is escaped in the name of a folder.
 const IN_FOLDER: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -20,6 +20,15 @@ const IN_URI: &AsciiSet = &IN_FOLDER.remove(b'/').remove(b'=');
 
 /// Disks limit a name to 255 bytes. Only the log says what a file's values are, so a folder's name may be cut.
 const LONGEST_FOLDER_WORD: usize = 100;
+
+/// The physical name and the text of each partition value, in the table's order.
+pub(crate) type PartitionValues = Vec<(String, Option<String>)>;
+
+/// The values of `file`, under the table's spelling of their names. One that it lacks is NULL.
+pub(crate) fn values_of(layout: &Layout, file: &DataFile) -> PartitionValues {
+    let names = layout.partition_columns.iter().filter_map(|name| layout.physical_path(name)?.pop());
+    names.map(|name| (name.clone(), value_of(file, &name).map(str::to_owned))).collect()
+}
 
 /// The text of the value that `file` has for the partition column with this physical name.
 pub(crate) fn value_of<'a>(file: &'a DataFile, physical_name: &str) -> Option<&'a str> {

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use highwater_core::arrow::array::Array;
 use highwater_core::arrow::datatypes::SchemaRef;
 use highwater_core::sink::BatchStream;
 use highwater_core::watermark::Window;
 use highwater_core::{Result, types};
-use highwater_tabular::parquet_file::Reader;
+use highwater_tabular::internal::{Reader, row_groups_in_window};
 use serde::{Deserialize, Serialize};
 
 use crate::deletion_vector::DeletionVector;
@@ -17,6 +16,7 @@ use crate::schema::Layout;
 
 /// A larger file is divided.
 const PIECE_BYTES: u64 = 32 << 20;
+const MOST_PIECES: u64 = 4096;
 
 /// Some rows of a data file. It is plain data.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -30,18 +30,18 @@ pub struct Piece {
 
 impl Piece {
     /// The live rows of `file`.
-    pub fn whole(file: &DataFile) -> Self {
+    fn whole(file: &DataFile) -> Self {
         let mut file = file.reference();
         // The protocol reads an empty partition value as NULL.
         file.partition_values.iter_mut().flatten().for_each(|(_, value)| drop(value.take_if(|value| value.is_empty())));
         Self { file, bytes: None, within: None }
     }
 
-    /// The live rows of `file`, in pieces of a size for one thread.
-    pub fn divide(file: &DataFile) -> Vec<Self> {
+    /// The live rows of `file`, in pieces of a size for one thread, or in one if it must be `kept_whole`.
+    pub fn divide(file: &DataFile, kept_whole: bool) -> Vec<Self> {
         let size = file.size.unwrap_or(0);
-        let count = size.div_ceil(PIECE_BYTES).min(4096);
-        if count <= 1 {
+        let count = size.div_ceil(PIECE_BYTES).min(MOST_PIECES);
+        if kept_whole || count <= 1 {
             return vec![Self::whole(file)];
         }
         let step = size.div_ceil(count);
@@ -55,16 +55,11 @@ impl Piece {
         Some(Self { within: Some(other.deletion_vector.clone()?), ..Self::whole(file) })
     }
 
-    /// The name of its file.
-    pub fn name(&self) -> String {
-        self.file.name()
-    }
-
     /// Names it in messages.
     pub fn label(&self) -> String {
         match &self.bytes {
-            Some(bytes) => format!("{}, from about byte {}", self.name(), bytes.start),
-            None => self.name(),
+            Some(bytes) => format!("{}, from about byte {}", self.file.name(), bytes.start),
+            None => self.file.name(),
         }
     }
 
@@ -117,14 +112,11 @@ impl Piece {
     }
 }
 
-/// For each row group, whether it may hold a row of the window or a NULL watermark. `None` if statistics cannot tell.
+/// `None` if the file does not store the watermark's column under a known name and in the table's type.
 fn in_window(reader: &Reader, layout: &Layout, window: &Window) -> Option<Vec<bool>> {
     let column = window.column.as_deref().filter(|column| !layout.is_partition(column) && !layout.maps_by_id())?;
     let (path, field) = (layout.physical_path(column)?, types::field(layout.schema(), column)?);
     let leaf =
         reader.leaves().iter().position(|leaf| leaf.path == path && leaf.field.data_type() == field.data_type())?;
-    let bounds = reader.bounds(leaf);
-    let may_hold_nulls = |group| bounds.nulls.is_null(group) || bounds.nulls.value(group) > 0;
-    let overlaps = window.may_overlap(&bounds.min, &bounds.max).into_iter().enumerate();
-    Some(overlaps.map(|(group, overlaps)| overlaps || may_hold_nulls(group)).collect())
+    Some(row_groups_in_window(reader, leaf, window))
 }

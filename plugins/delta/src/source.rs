@@ -13,8 +13,10 @@ use highwater_core::{Context, Error, Result, async_trait, inventory, types};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::log::{DataFile, Head, Keep, Metadata, Snapshot, Table};
-use crate::{Layout, Piece, bounds};
+use crate::bounds;
+use crate::log::{DataFile, Keep, Metadata, Snapshot, Table};
+use crate::piece::Piece;
+use crate::schema::Layout;
 
 inventory::submit! {
     Plugin::source::<Options>("delta", "The latest snapshot of a Delta Lake table", build)
@@ -43,23 +45,6 @@ struct Shared {
     metadata: Metadata,
     /// The [`Window`] as JSON text, since a mark can be too large for a JSON value.
     window: Option<String>,
-}
-
-impl Head {
-    /// What the state of a pipeline that reads the table belongs to.
-    pub fn identity(&self) -> String {
-        format!("Delta table {}", self.metadata.id)
-    }
-}
-
-impl Table {
-    /// The table as it is now, for a source, to which a missing table is an error.
-    pub async fn open_source(&self, keep: Keep) -> Result<Snapshot> {
-        self.latest(keep).await?.ok_or_else(|| {
-            Error::data(format!("there is no Delta table at {}", self.root()))
-                .with_hint("`source.path` must name the folder that holds `_delta_log`")
-        })
-    }
 }
 
 fn file_info(file: &DataFile) -> FileInfo {
@@ -99,7 +84,7 @@ impl Source for DeltaSource {
             skip_by_statistics(&layout, &mut files, window).map_err(|error| error.at(self.table.root()))?;
         }
         for file in files {
-            for piece in if request.whole_files { vec![Piece::whole(file)] } else { Piece::divide(file) } {
+            for piece in Piece::divide(file, request.whole_files) {
                 let split = Split::new(piece.label()).with_file(file_info(file)).with_bytes(piece.bytes());
                 plan.splits.push(split.with_data(&piece)?);
             }

@@ -6,7 +6,7 @@ use highwater_core::Result;
 use highwater_core::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use highwater_core::arrow::datatypes::{DataType, FieldRef, Schema};
 use highwater_core::types;
-use highwater_tabular::csv::Settings;
+use highwater_tabular::internal::CsvSettings;
 
 /// Common fields of type CLNT, NUMC, CHAR or TIMS that hold digits. A file in which none happens to start with a zero
 /// would make them numbers, and the next file would not fit.
@@ -36,11 +36,8 @@ fn is_calendar(text: &[u8]) -> bool {
 }
 
 /// Makes delimited text keep ABAP's codes, dates and timestamps as text.
-pub(crate) fn keep_codes(mut settings: Settings) -> Settings {
-    // With `infer_types: false` every column is text already.
-    if !(settings.is_text_column)("") {
-        settings.is_text_column = |name| TEXT_FIELDS.iter().any(|field| field.eq_ignore_ascii_case(name));
-    }
+pub(crate) fn keep_codes(mut settings: CsvSettings) -> CsvSettings {
+    settings.is_text_column = |name| TEXT_FIELDS.iter().any(|field| field.eq_ignore_ascii_case(name));
     settings.is_text_value = is_calendar;
     settings
 }

@@ -1,6 +1,6 @@
 //! The `sap-odm` source of highwater, and the CDC presets for SAP's emitters and Open Mirroring.
 //!
-//! Linking this crate registers the plugins; it exports nothing.
+//! Linking this crate registers the plugins. It has no API of its own.
 
 mod abap;
 mod formats;

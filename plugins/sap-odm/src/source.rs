@@ -8,12 +8,12 @@ use highwater_core::files::FileSet;
 use highwater_core::source::{Chunk, ChunkStream, Plan, PlanRequest, ReadRequest, Source, Split, Tracking};
 use highwater_core::storage::Location;
 use highwater_core::{Context, Error, Result, async_trait, registry};
-use highwater_tabular::{csv, refuse_delta_files};
+use highwater_tabular::internal::{CsvSettings, csv_source, refuse_delta_files};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::abap;
-use crate::formats::{self, Format};
+use crate::formats::Format;
 use crate::keys::{DATABASE_SOURCE, PATH_SOURCES, keys_of};
 use crate::presets::OPEN_MIRRORING;
 use crate::zone::{self, Zone};
@@ -22,33 +22,33 @@ pub(crate) fn build(config: &PluginConfig) -> Result<Arc<dyn Source>> {
     let other = |plugin: &str| registry::source(&config.for_source(plugin));
     let stray =
         |sources: &[&str]| keys_of(sources).into_iter().map(|(key, _)| key).find(|key| config.get(key).is_some());
-    let reach = if config.get("connection").is_some() {
+    let origin = if config.get("connection").is_some() {
         if let Some(key) = stray(&PATH_SOURCES) {
             return Err(config.error(&key, format!("`{key}` is for files, and does not go with `connection`")));
         }
-        Reach::Database(other(DATABASE_SOURCE)?)
+        Origin::Database(other(DATABASE_SOURCE)?)
     } else if let Some(key) = stray(&[DATABASE_SOURCE]) {
         return Err(config.error(&key, format!("`{key}` needs a `connection`")));
     } else if config.get("path").is_none() {
         return Err(config.error("type", "a `sap-odm` source needs a `path`, or a `connection` and a `table`"));
     } else {
         let files = FileSet::from_config(config, &Format::extensions())?;
-        Reach::Path(Box::new(Readers {
+        Origin::Path(Box::new(Readers {
             path: config.location("path")?,
             delta: other("delta")?,
             parquet: other("parquet")?,
             json: other("jsonfile")?,
-            text: csv::source(files.clone(), abap::keep_codes(csv::Settings::from_config(config)?)),
+            text: csv_source(files.clone(), abap::keep_codes(CsvSettings::from_config(config)?)),
             zone: Zone::new(config)?,
             files,
         }))
     };
-    Ok(Arc::new(SapSource(reach)))
+    Ok(Arc::new(SapSource(origin)))
 }
 
-struct SapSource(Reach);
+struct SapSource(Origin);
 
-enum Reach {
+enum Origin {
     Database(Arc<dyn Source>),
     Path(Box<Readers>),
 }
@@ -135,32 +135,31 @@ impl Readers {
             || zone::read_if_present(&inside).await?.is_some())
     }
 
-    /// The source that reads a split. `None` for a zone's Parquet file, which needs none.
-    fn source_of(&self, content: Content, request: &ReadRequest) -> Result<Option<&dyn Source>> {
-        Ok(Some(match content {
+    /// The source that reads a split.
+    fn source_of(&self, content: Content, request: &ReadRequest) -> Result<&dyn Source> {
+        Ok(match content {
             Content::Delta => &*self.delta,
+            Content::Zone => &self.zone,
             Content::Parquet => &*self.parquet,
             Content::Json => &*self.json,
-            Content::Zone | Content::Files => match (content, Format::of(formats::file_of(request)?)) {
-                (Content::Zone, Format::Parquet) => return Ok(None),
-                (Content::Zone, _) => &self.zone,
-                (_, Format::Parquet) => &*self.parquet,
-                (_, Format::Json) => &*self.json,
-                (_, Format::Text) => &*self.text,
+            Content::Files => match Format::of(request.file()?) {
+                Format::Parquet => &*self.parquet,
+                Format::Json => &*self.json,
+                Format::Text => &*self.text,
             },
-        }))
+        })
     }
 }
 
 impl SapSource {
     /// The request as the source that made the plan expects it, with that source and the watermark column.
-    fn route(&self, request: &ReadRequest) -> Result<(Option<&dyn Source>, ReadRequest, Option<String>)> {
+    fn route(&self, request: &ReadRequest) -> Result<(&dyn Source, ReadRequest, Option<String>)> {
         let shared = Shared::deserialize(&*request.shared).map_err(Error::internal)?;
         let mut request = request.clone();
         request.shared = Arc::new(shared.inner);
         let source = match &self.0 {
-            Reach::Database(source) => Some(&**source),
-            Reach::Path(readers) => readers.source_of(shared.content, &request)?,
+            Origin::Database(source) => &**source,
+            Origin::Path(readers) => readers.source_of(shared.content, &request)?,
         };
         Ok((source, request, shared.watermark))
     }
@@ -170,8 +169,8 @@ impl SapSource {
 impl Source for SapSource {
     async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<Plan> {
         let (content, mut plan) = match &self.0 {
-            Reach::Database(source) => (Content::default(), source.plan(ctx, request).await?),
-            Reach::Path(readers) => readers.plan(ctx, request).await?,
+            Origin::Database(source) => (Content::default(), source.plan(ctx, request).await?),
+            Origin::Path(readers) => readers.plan(ctx, request).await?,
         };
         let watermark = request.window.as_ref().and_then(|window| window.column.clone());
         plan.shared = serde_json::to_value(Shared { content, watermark, inner: plan.shared })?;
@@ -180,11 +179,7 @@ impl Source for SapSource {
 
     async fn read(&self, ctx: &Context, request: &ReadRequest) -> Result<ChunkStream> {
         let (source, request, watermark) = self.route(request)?;
-        let chunks = match (source, &self.0) {
-            (Some(source), _) => source.read(ctx, &request).await?,
-            (None, Reach::Path(readers)) => formats::read_parquet(&readers.files, formats::file_of(&request)?).await?,
-            (None, Reach::Database(_)) => return Err(Error::internal("a database has no files")),
-        };
+        let chunks = source.read(ctx, &request).await?;
         let respell = move |chunk| match chunk? {
             Chunk::Rows(batch) => abap::respell_dates(batch, &request.types, watermark.as_deref()).map(Chunk::Rows),
             other => Ok(other),
@@ -194,13 +189,13 @@ impl Source for SapSource {
 
     fn supports(&self, tracking: Tracking) -> bool {
         match &self.0 {
-            Reach::Database(source) => source.supports(tracking),
-            Reach::Path(_) => true,
+            Origin::Database(source) => source.supports(tracking),
+            Origin::Path(_) => true,
         }
     }
 
     fn evaluates_expression(&self) -> bool {
-        matches!(&self.0, Reach::Database(source) if source.evaluates_expression())
+        matches!(&self.0, Origin::Database(source) if source.evaluates_expression())
     }
 
     fn means_null(&self, watermark: &str) -> bool {
@@ -209,13 +204,13 @@ impl Source for SapSource {
 
     async fn locate(&self, ctx: &Context, request: &ReadRequest, row: u64) -> Option<String> {
         let (source, request, _) = self.route(request).ok()?;
-        source?.locate(ctx, &request, row).await
+        source.locate(ctx, &request, row).await
     }
 
     async fn check(&self, ctx: &Context, request: &PlanRequest) -> Result<()> {
         match &self.0 {
-            Reach::Database(source) => source.check(ctx, request).await,
-            Reach::Path(_) => Ok(()),
+            Origin::Database(source) => source.check(ctx, request).await,
+            Origin::Path(_) => Ok(()),
         }
     }
 }

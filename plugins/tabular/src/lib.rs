@@ -1,14 +1,13 @@
 //! Parquet and CSV sources and the Parquet sink for highwater.
+//!
+//! Linking this crate registers the plugins. It has no API of its own.
 
-#[doc(hidden)]
-pub mod csv;
-#[doc(hidden)]
-pub mod parquet_file;
-
+mod csv;
 mod delta_folder;
 mod hive;
+#[doc(hidden)]
+pub mod internal;
+mod objects;
+mod parquet_file;
 mod parquet_sink;
 mod parquet_source;
-
-#[doc(hidden)]
-pub use delta_folder::refuse_delta_files;

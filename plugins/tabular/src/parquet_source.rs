@@ -15,8 +15,12 @@ use highwater_core::{Context, Error, ErrorKind, Result, async_trait, inventory, 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::delta_folder::refuse_delta_files;
+use crate::hive;
 use crate::parquet_file::{Reader, Scan};
-use crate::{hive, refuse_delta_files};
+
+/// The extensions of the files that are taken from a folder.
+pub const EXTENSIONS: &[&str] = &["parquet", "parq", "pq"];
 
 /// Neighbouring row groups share a split until it has this many stored bytes.
 const SPLIT_BYTES: u64 = 32 << 20;
@@ -41,7 +45,7 @@ fn yes() -> bool {
 
 fn build(config: &PluginConfig) -> Result<Arc<dyn Source>> {
     let Options { hive_partitions, .. } = config.parse()?;
-    Ok(Arc::new(ParquetSource { files: FileSet::from_config(config, &["parquet", "parq", "pq"])?, hive_partitions }))
+    Ok(Arc::new(ParquetSource { files: FileSet::from_config(config, EXTENSIONS)?, hive_partitions }))
 }
 
 struct ParquetSource {
@@ -60,9 +64,7 @@ struct Piece {
 #[async_trait]
 impl Source for ParquetSource {
     async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<Plan> {
-        let mut plan = Plan::new(self.files.identity());
-        let listed = self.files.list(ctx).await?;
-        let unread = plan.track_files(ctx, request, Some(self.files.root()), listed).await?;
+        let (mut plan, unread) = self.files.plan(ctx, request).await?;
         refuse_delta_files(&self.files, &unread).await?;
         let planned = futures::stream::iter(unread).map(|file| self.plan_file(ctx, request, file));
         let mut planned = planned.buffered(FOOTERS_AT_ONCE);
@@ -77,7 +79,7 @@ impl Source for ParquetSource {
 
     async fn read(&self, ctx: &Context, request: &ReadRequest) -> Result<ChunkStream> {
         let piece: Option<Piece> = request.split.parse()?;
-        let file = request.split.file.as_ref().ok_or_else(|| Error::internal("a Parquet split names no file"))?;
+        let file = request.file()?;
         let reader = self.open(ctx, file).await?;
         let piece =
             piece.unwrap_or_else(|| Piece { row_groups: 0..reader.row_group_rows().len(), rows: 0..reader.rows() });
@@ -162,14 +164,19 @@ impl ParquetSource {
     }
 }
 
-/// For each row group, whether it may hold a row of the window or a NULL watermark. `None` if statistics cannot tell.
+/// `None` if the file does not store the watermark's column.
 fn in_window(reader: &Reader, window: &Window) -> Option<Vec<bool>> {
     let field = types::field(reader.schema(), window.column.as_deref()?)?;
     let leaf = reader.leaves().iter().position(|leaf| Arc::ptr_eq(&leaf.field, &field))?;
+    Some(row_groups_in_window(reader, leaf, window))
+}
+
+/// For each row group, whether it may hold a row of the window or a NULL watermark. `leaf` holds the watermark.
+pub fn row_groups_in_window(reader: &Reader, leaf: usize, window: &Window) -> Vec<bool> {
     let bounds = reader.bounds(leaf);
     let overlaps = window.may_overlap(&bounds.min, &bounds.max);
     let may_hold_nulls = |group| bounds.nulls.is_null(group) || bounds.nulls.value(group) > 0;
-    Some(overlaps.into_iter().enumerate().map(|(group, overlaps)| overlaps || may_hold_nulls(group)).collect())
+    overlaps.into_iter().enumerate().map(|(group, overlaps)| overlaps || may_hold_nulls(group)).collect()
 }
 
 fn with_constants(batch: &RecordBatch, schema: &SchemaRef, constants: &[Option<String>]) -> Result<RecordBatch> {

@@ -25,13 +25,13 @@ fn without_nulls<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, 
 #[serde(rename_all = "camelCase")]
 pub struct DataFile {
     /// A URI, usually relative to the table.
-    pub path: String,
+    pub(crate) path: String,
     /// By physical column name. Only a `remove` may lack them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition_values: Option<Values>,
     /// In bytes. Only a `remove` may lack it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub size: Option<u64>,
+    pub(crate) size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) modification_time: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,7 +47,7 @@ pub struct DataFile {
     pub(crate) tags: Option<Values>,
     /// The rows of the file that do not count.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub deletion_vector: Option<DeletionVector>,
+    pub(crate) deletion_vector: Option<DeletionVector>,
 }
 
 impl DataFile {
@@ -80,7 +80,7 @@ impl DataFile {
     }
 
     /// Only what is needed to read or remove the file.
-    pub fn reference(&self) -> Self {
+    pub(crate) fn reference(&self) -> Self {
         Self {
             path: self.path.clone(),
             partition_values: self.partition_values.clone(),
@@ -96,7 +96,7 @@ impl DataFile {
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
     /// The table's id, which a table that is dropped and made again does not keep.
-    pub id: String,
+    pub(crate) id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -273,7 +273,7 @@ impl Actions {
     }
 
     /// Whether the commit adds, changes or removes rows.
-    pub fn changes_rows(&self) -> bool {
+    pub(crate) fn changes_rows(&self) -> bool {
         !self.changes.is_empty() || self.adds.iter().chain(&self.removes).any(|file| file.data_change)
     }
 

@@ -1,5 +1,7 @@
 //! Reading checkpoints: classic, multi-part, and v2 with sidecars.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use highwater_core::Result;
 use highwater_core::arrow::array::{Array, AsArray};
 use highwater_core::arrow::datatypes::{DataType, Int8Type, Int16Type, Int32Type, Int64Type};
@@ -24,7 +26,9 @@ pub(super) async fn read(log: &Location, names: &[String], keep: Keep) -> Result
         if is_json {
             actions = Actions::parse(&bytes).map_err(|error| damaged(&file, error))?;
         } else {
-            decode(bytes, keep, &mut actions).map_err(|error| damaged(&file, error))?;
+            // The Parquet decoder has assertions that a damaged file can reach.
+            let decoded = catch_unwind(AssertUnwindSafe(|| decode(bytes, keep, &mut actions)));
+            decoded.unwrap_or_else(|_| Err("it cannot be decoded".into())).map_err(|error| damaged(&file, error))?;
         }
         for sidecar in actions.sidecars.drain(..).filter(|_| keep > Keep::Head) {
             files.push((locate(&log.join("_sidecars"), &sidecar.path)?, false));
@@ -48,8 +52,10 @@ fn decode(parquet: bytes::Bytes, keep: Keep, actions: &mut Actions) -> Result<()
         [] => false,
     });
     let mask = ProjectionMask::leaves(schema, wanted);
+    let (expected_rows, mut rows) = (builder.metadata().file_metadata().num_rows(), 0);
     for batch in builder.with_projection(mask).build()? {
         let batch = batch?;
+        rows += batch.num_rows() as i64;
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             for row in (0..column.len()).filter(|&row| column.is_valid(row)) {
                 let line = Map::from_iter([(field.name().clone(), to_json(column, row))]);
@@ -57,7 +63,8 @@ fn decode(parquet: bytes::Bytes, keep: Keep, actions: &mut Actions) -> Result<()
             }
         }
     }
-    Ok(())
+    // The decoder stops in silence if the pages end early, and the table would then lack files.
+    if rows == expected_rows { Ok(()) } else { Err("its pages do not hold the rows that its footer counts".into()) }
 }
 
 /// A value as a commit file would spell it. Statistics that are only stored as a struct become their JSON text.

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use highwater_core::storage::Location;
 use highwater_core::{Error, Result};
+use highwater_tabular::internal::if_found;
 use object_store::{ObjectStoreExt, PutMode};
 use serde_json::{Value, json};
 
@@ -54,7 +55,7 @@ impl Table {
     }
 
     /// Where a path in the log points.
-    pub fn locate(&self, uri: &str) -> Result<Location> {
+    pub(crate) fn locate(&self, uri: &str) -> Result<Location> {
         locate(&self.root, uri)
     }
 
@@ -183,34 +184,12 @@ pub(crate) async fn read(file: &Location) -> Result<Option<Bytes>> {
 }
 
 async fn read_with_time(file: &Location) -> Result<Option<(Bytes, i64)>> {
-    match file.store()?.get(file.path()).await {
-        Ok(found) => {
-            let written = found.meta.last_modified.timestamp_millis();
-            Ok(Some((found.bytes().await?, written)))
-        }
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
+    let Some(found) = if_found(file.store()?.get(file.path()).await)? else { return Ok(None) };
+    let written = found.meta.last_modified.timestamp_millis();
+    Ok(Some((found.bytes().await?, written)))
 }
 
 /// The size of a file, or `None` if it does not exist.
 pub(crate) async fn size_of(file: &Location) -> Result<Option<u64>> {
-    match file.store()?.head(file.path()).await {
-        Ok(meta) => Ok(Some(meta.size)),
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// Deletes files of `folder`'s store. One that is gone already is no error.
-pub(crate) async fn delete(folder: &Location, paths: Vec<object_store::path::Path>) -> Result<()> {
-    if paths.is_empty() {
-        return Ok(());
-    }
-    let results: Vec<_> = folder.store()?.delete_stream(stream::iter(paths).map(Ok).boxed()).collect().await;
-    let failure = results
-        .into_iter()
-        .filter_map(Result::err)
-        .find(|error| !matches!(error, object_store::Error::NotFound { .. }));
-    failure.map_or(Ok(()), |error| Err(error.into()))
+    Ok(if_found(file.store()?.head(file.path()).await)?.map(|meta| meta.size))
 }

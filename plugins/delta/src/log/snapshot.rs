@@ -25,9 +25,16 @@ pub struct Head {
     /// The version.
     pub version: u64,
     /// What readers and writers must know.
-    pub protocol: Protocol,
+    pub(crate) protocol: Protocol,
     /// Its id, columns and properties.
     pub metadata: Metadata,
+}
+
+impl Head {
+    /// What the state of a pipeline that reads the table belongs to.
+    pub fn identity(&self) -> String {
+        format!("Delta table {}", self.metadata.id)
+    }
 }
 
 /// A table at one version.
@@ -85,18 +92,17 @@ impl Replay {
 }
 
 impl Table {
-    /// Whether the folder holds a Delta log.
-    pub async fn exists(&self) -> Result<bool> {
-        Ok(!self.is_file() && self.list_recent(u64::MAX).await?.latest.is_some())
-    }
-
-    fn is_file(&self) -> bool {
-        self.root.local_path().is_some_and(std::path::Path::is_file)
+    /// The table as it is now, for a source, to which a missing table is an error.
+    pub async fn open_source(&self, keep: Keep) -> Result<Snapshot> {
+        self.latest(keep).await?.ok_or_else(|| {
+            Error::data(format!("there is no Delta table at {}", self.root))
+                .with_hint("`source.path` must name the folder that holds `_delta_log`")
+        })
     }
 
     /// The table as it is now, or `None` if there is none.
-    pub async fn latest(&self, keep: Keep) -> Result<Option<Snapshot>> {
-        if self.is_file() {
+    pub(crate) async fn latest(&self, keep: Keep) -> Result<Option<Snapshot>> {
+        if self.root.local_path().is_some_and(std::path::Path::is_file) {
             return Err(Error::data(format!("{} is a file, and a Delta table is a folder", self.root))
                 .with_hint("name the folder that holds `_delta_log`, or that is to hold it"));
         }

@@ -6,12 +6,13 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use highwater_core::sink::{CleanRequest, Cleaned};
 use highwater_core::{Context, Error, Result};
+use highwater_tabular::internal::delete_all;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde_json::json;
 
 use super::state::{self, StateFolder};
-use crate::log::{self, ATTEMPTS, Actions, DataFile, Head, Keep, Snapshot, Table, Txn, back_off, millis_ago};
+use crate::log::{ATTEMPTS, Actions, DataFile, Head, Keep, Snapshot, Table, Txn, back_off, millis_ago};
 
 pub(super) const SCRATCH: &str = "_highwater/scratch";
 
@@ -41,7 +42,7 @@ pub(super) async fn clean(table: &Table, ctx: &Context, request: &CleanRequest) 
             return Ok(cleaned);
         }
         if !may_be_staged || fence(table, &now.head).await? {
-            log::delete(root, files.into_iter().map(|file| file.location).collect()).await?;
+            delete_all(root, files.into_iter().map(|file| file.location).collect()).await?;
             table.clean_log(now.head.version, &now.head.metadata).await?;
             return Ok(cleaned);
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use highwater_core::sink::{Commit, StateRecord, WriteKind};
 use highwater_core::{Context, Error, Result};
+use highwater_tabular::internal::delete_all;
 use serde_json::{Value, json};
 
 use super::definition::{Definition, append_only};
@@ -133,8 +134,8 @@ impl DeltaSink {
             return Err(self.conflict("had its uncommitted files deleted by `highwater maintain`"));
         }
         let since = history::since(&self.table, then.version, now).await?;
-        if let Some(upheaval) = since.upheaval {
-            return Err(self.conflict(upheaval));
+        if let Some(wiped) = since.wiped {
+            return Err(self.conflict(wiped));
         }
         let tolerates_changes = matches!(commit.kind, WriteKind::Append | WriteKind::Compact);
         if since.incomplete || (since.rows_changed && !tolerates_changes) {
@@ -210,12 +211,8 @@ impl DeltaSink {
 
 /// `file` with its partition values under the table's spelling. A split that lacked the column could not know it.
 fn with_all_partitions(file: &DataFile, table: &Definition) -> DataFile {
-    let names = table.layout.partition_columns.iter().filter_map(|name| table.layout.physical_path(name)?.pop());
-    let values = names.map(|name| {
-        let value = partition::value_of(file, &name).map(str::to_owned);
-        (name, value)
-    });
-    DataFile { partition_values: Some(values.collect()), ..file.clone() }
+    let values = partition::values_of(&table.layout, file);
+    DataFile { partition_values: Some(values.into_iter().collect()), ..file.clone() }
 }
 
 fn rows_remain(now: Option<&Snapshot>, actions: &Actions) -> bool {
@@ -244,7 +241,7 @@ async fn state_to_write(
 async fn prune(ctx: &Context, folder: &StateFolder, pointer: i64) {
     let pruned = async {
         let files = folder.obsolete(pointer).await?;
-        log::delete(&folder.folder, files.into_iter().map(|file| file.location).collect()).await
+        delete_all(&folder.folder, files.into_iter().map(|file| file.location).collect()).await
     };
     if let Err(error) = pruned.await {
         ctx.warn(format!("old state in {} could not be removed: {}", folder.folder, error.message()));

@@ -5,21 +5,15 @@ use std::sync::Arc;
 use highwater_core::arrow::datatypes::SchemaRef;
 use highwater_core::sink::{BatchStream, Editor, Part, Parts, Receipt, StageRequest, Target};
 use highwater_core::{Context, Error, ErrorKind, Result, async_trait};
-use highwater_tabular::parquet_file::remove_rows;
+use highwater_tabular::internal::remove_rows;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::files::{self, PartitionValues};
-use super::{DeltaSink, Staged, View, stats};
+use super::{DeltaSink, Staged, View, files, stats};
 use crate::log::{DataFile, Head, Keep};
 use crate::scan::OpenFile;
 use crate::schema::{Layout, relabel};
 use crate::{bounds, partition};
-
-fn partition_values(layout: &Layout, file: &DataFile) -> PartitionValues {
-    let names = layout.partition_columns.iter().filter_map(|name| layout.physical_path(name)?.pop());
-    names.map(|name| (name.clone(), partition::value_of(file, &name).map(str::to_owned))).collect()
-}
 
 fn parse(snapshot: &Value, part: &Part) -> Result<(Head, DataFile)> {
     let head =
@@ -60,8 +54,8 @@ impl Editor for DeltaSink {
         let files: Vec<_> = snapshot.files.iter().collect();
         let part = |file: &&DataFile| {
             let mut part = Part::new(serde_json::to_value(file.reference())?, file.size.unwrap_or(0));
-            if !layout.partition_columns.is_empty() {
-                part.group = serde_json::to_string(&partition_values(&layout, file))?;
+            if layout.is_partitioned() {
+                part.group = serde_json::to_string(&partition::values_of(&layout, file))?;
             }
             Ok(part)
         };
@@ -103,7 +97,7 @@ impl Editor for DeltaSink {
             gone.extend(&open.deleted);
             gone.sort();
             if gone.len() as u64 != open.reader.rows() {
-                let values = partition_values(&Layout::of(&head.metadata)?, &file);
+                let values = partition::values_of(&Layout::of(&head.metadata)?, &file);
                 let name = files::new_name("", &values);
                 let summary = remove_rows(&open.reader, &gone, &self.table.root().join(&name)).await?;
                 staged.adds.push(files::describe(&name, &values, &summary, stats::indexed_columns(&head.metadata)));

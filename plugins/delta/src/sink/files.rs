@@ -8,13 +8,13 @@ use highwater_core::arrow::compute::interleave_record_batch;
 use highwater_core::arrow::datatypes::{Schema, SchemaRef};
 use highwater_core::arrow::row::{RowConverter, SortField};
 use highwater_core::{Context, Result};
-use highwater_tabular::parquet_file::{Summary, Writer};
+use highwater_tabular::internal::{Summary, Writer, delete_all};
 
 use super::definition::{Definition, no_data_columns};
 use super::stats;
 use crate::bounds::OWN_STATS_TAG;
-use crate::log::{self, CONCURRENT_REQUESTS, DataFile, Table, now_millis};
-use crate::partition;
+use crate::log::{CONCURRENT_REQUESTS, DataFile, Table, now_millis};
+use crate::partition::{self, PartitionValues};
 use crate::schema::{relabel, same_name};
 
 /// A file is closed once it has this size.
@@ -26,10 +26,11 @@ const MOST_OPEN: usize = 32;
 /// What an open upload holds apart from its row group.
 const UPLOAD_BYTES: usize = 8 << 20;
 
-const BATCH_ROWS: usize = 8192;
+/// So many files, of less than this size on average, are worth a warning.
+const MANY_FILES: usize = 256;
+const SMALL_FILE_BYTES: u64 = 1 << 20;
 
-/// The physical name and the text of each partition value, in the table's order.
-pub(super) type PartitionValues = Vec<(String, Option<String>)>;
+const BATCH_ROWS: usize = 8192;
 
 /// A name inside the table that no file has had.
 pub(super) fn new_name(prefix: &str, values: &PartitionValues) -> String {
@@ -49,6 +50,13 @@ pub(super) fn describe(name: &str, values: &PartitionValues, summary: &Summary, 
     }
 }
 
+struct PartitionColumn {
+    name: String,
+    physical_name: String,
+    /// Where the batches have it, if they do.
+    index: Option<usize>,
+}
+
 struct Partition {
     values: PartitionValues,
     /// Its rows in [`Files::held`], by batch and row.
@@ -59,14 +67,13 @@ struct Partition {
 /// The files of one `stage` call.
 ///
 /// Rows of a partitioned table are collected up to half the memory, and then written partition by partition. So the
-/// memory does not depend on how many partitions there are.
+/// memory for rows does not depend on how many partitions there are.
 pub(super) struct Files {
     table: Table,
     ctx: Context,
     prefix: &'static str,
     indexed: usize,
-    /// The logical and physical name of each partition column, and where the batches have it.
-    keys: Vec<(String, String, Option<usize>)>,
+    keys: Vec<PartitionColumn>,
     converter: RowConverter,
     stored_columns: Vec<usize>,
     stored_schema: SchemaRef,
@@ -87,13 +94,14 @@ impl Files {
         prefix: &'static str,
     ) -> Result<Self> {
         let layout = &definition.layout;
-        let key = |name: &String| {
-            let physical = layout.physical_path(name).and_then(|mut path| path.pop()).unwrap_or_else(|| name.clone());
-            (name.clone(), physical, schema.fields().iter().position(|field| same_name(field.name(), name)))
+        let key = |name: &String| PartitionColumn {
+            name: name.clone(),
+            physical_name: layout.physical_path(name).and_then(|mut path| path.pop()).unwrap_or_else(|| name.clone()),
+            index: schema.fields().iter().position(|field| same_name(field.name(), name)),
         };
         let keys: Vec<_> = layout.partition_columns.iter().map(key).collect();
         let key_types =
-            keys.iter().filter_map(|(_, _, index)| Some(SortField::new(schema.field((*index)?).data_type().clone())));
+            keys.iter().filter_map(|key| Some(SortField::new(schema.field(key.index?).data_type().clone())));
         let stored_columns: Vec<_> =
             (0..schema.fields().len()).filter(|&index| !layout.is_partition(schema.field(index).name())).collect();
         let stored = layout.to_physical(schema.project(&stored_columns)?.fields(), None)?;
@@ -123,7 +131,7 @@ impl Files {
         }
         let stored = relabel(batch.project(&self.stored_columns)?.columns(), &self.stored_schema, batch.num_rows())?;
         let key_columns: Vec<ArrayRef> =
-            self.keys.iter().filter_map(|(_, _, index)| Some(batch.column((*index)?).clone())).collect();
+            self.keys.iter().filter_map(|key| Some(batch.column(key.index?).clone())).collect();
         if key_columns.is_empty() {
             let partition = self.partition_of(&[], batch, 0)?;
             return self.append(partition, &stored).await;
@@ -149,7 +157,20 @@ impl Files {
     /// Closes every file, and describes them.
     pub async fn finish(&mut self) -> Result<Vec<DataFile>> {
         self.drain(0).await?;
+        self.warn_of_small_files();
         Ok(std::mem::take(&mut self.done))
+    }
+
+    /// Each drain ends a file for nearly every partition, and every file takes memory until the commit.
+    fn warn_of_small_files(&self) {
+        let bytes: u64 = self.done.iter().filter_map(|file| file.size).sum();
+        let files = self.done.len();
+        if files > MANY_FILES.max(4 * self.partitions.len()) && bytes / (files as u64) < SMALL_FILE_BYTES {
+            self.ctx.warn(
+                "the rows are spread over too many partitions for `runtime.memory`, so each gets many small files; raise \
+                 it or partition by fewer values, and compact the table with `highwater maintain`",
+            );
+        }
     }
 
     /// Removes what was written. Whatever stays is an orphan, which `clean` removes.
@@ -158,7 +179,7 @@ impl Files {
             writer.abort().await;
         }
         let paths = self.done.iter().map(|file| self.table.root().join(&file.name()).path().clone());
-        log::delete(self.table.root(), paths.collect()).await.ok();
+        delete_all(self.table.root(), paths.collect()).await.ok();
     }
 
     fn partition_of(&mut self, key: &[u8], batch: &RecordBatch, row: usize) -> Result<usize> {
@@ -166,7 +187,7 @@ impl Files {
             return Ok(*partition);
         }
         let mut values = Vec::new();
-        for (name, physical, index) in &self.keys {
+        for PartitionColumn { name, physical_name, index } in &self.keys {
             let text = index.map_or(Ok(None), |index| partition::format(batch.column(index), row));
             let text = text.map_err(|error| error.at(format!("partition column `{name}`")))?;
             if text.as_deref() == Some("") {
@@ -174,7 +195,7 @@ impl Files {
                     "the partition column `{name}` holds empty text, which most Delta readers take for NULL"
                 ));
             }
-            values.push((physical.clone(), text));
+            values.push((physical_name.clone(), text));
         }
         self.by_key.insert(key.into(), self.partitions.len());
         self.partitions.push(Partition { values, rows: Vec::new(), open: None });

@@ -11,7 +11,7 @@ use crate::log::{Actions, DataFile, Snapshot, Table};
 #[derive(Default)]
 pub(super) struct Since {
     /// How the rows as a whole were taken away, if they were: `was restored in version 7`.
-    pub upheaval: Option<String>,
+    pub wiped: Option<String>,
     pub rows_changed: bool,
     /// The log no longer has all of the commits.
     pub incomplete: bool,
@@ -38,8 +38,8 @@ pub(super) async fn since(table: &Table, version: u64, now: &Snapshot) -> Result
                 live.remove(&file.key());
             }
         }
-        if let Some(what) = upheaval(&commit, left_empty, live.is_empty()) {
-            since.upheaval = Some(format!("was {what} in version {version}"));
+        if let Some(what) = how_wiped(&commit, left_empty, live.is_empty()) {
+            since.wiped = Some(format!("was {what} in version {version}"));
             break;
         }
         live.extend(commit.removes.iter().filter(|file| file.may_have_rows()).map(DataFile::key));
@@ -47,8 +47,9 @@ pub(super) async fn since(table: &Table, version: u64, now: &Snapshot) -> Result
     Ok(since)
 }
 
-/// An UPDATE or a partial DELETE can also rewrite every file, so only the commit's own word tells an overwrite.
-fn upheaval(commit: &Actions, left_empty: bool, no_file_survived: bool) -> Option<&'static str> {
+/// How a commit took away the rows as a whole, if it did. An UPDATE or a partial DELETE can also rewrite every file, so
+/// an overwrite is told by its `commitInfo`.
+fn how_wiped(commit: &Actions, left_empty: bool, no_file_survived: bool) -> Option<&'static str> {
     let operation = commit.info["operation"].as_str().unwrap_or_default().to_uppercase();
     let parameter =
         |name: &str| commit.info["operationParameters"][name].as_str().unwrap_or_default().trim_matches('"');

@@ -23,6 +23,7 @@ use highwater_core::sink::{
 };
 use highwater_core::storage::Location;
 use highwater_core::{Context, Error, Result, async_trait, inventory};
+use highwater_tabular::internal::delete_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -116,8 +117,8 @@ impl DeltaSink {
         } else if let Some(version) = replaced {
             Some(format!("was overwritten in version {version}"))
         } else {
-            let upheaval = history::since(&self.table, state.version, now).await?.upheaval;
-            upheaval.or_else(|| (state.has_rows && !now.has_rows()).then(|| "was emptied".to_owned()))
+            let wiped = history::since(&self.table, state.version, now).await?.wiped;
+            wiped.or_else(|| (state.has_rows && !now.has_rows()).then(|| "was emptied".to_owned()))
         };
         Ok(what.map(|what| {
             format!("{} {what} after the state was committed in version {}", self.table.root(), state.version)
@@ -184,7 +185,7 @@ impl Sink for DeltaSink {
     async fn discard(&self, _ctx: &Context, receipts: &[Receipt]) -> Result<()> {
         let staged = Staged::sum(receipts)?;
         let paths = staged.new_files().map(|file| Ok(self.table.locate(&file.path)?.path().clone()));
-        log::delete(self.table.root(), paths.collect::<Result<_>>()?).await
+        delete_all(self.table.root(), paths.collect::<Result<_>>()?).await
     }
 
     async fn attachment(&self, _ctx: &Context, pipeline: &str, name: &str) -> Result<Bytes> {

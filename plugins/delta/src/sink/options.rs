@@ -35,7 +35,7 @@ pub(crate) struct Setup {
 #[derive(Clone, Copy)]
 enum Accepts {
     Boolean,
-    From(i64),
+    AtLeast(i64),
     Interval,
     OneOf(&'static [&'static str]),
     Anything,
@@ -48,10 +48,10 @@ const PROPERTIES: &[(&str, Accepts)] = &[
     ("delta.autoOptimize.optimizeWrite", Accepts::Boolean),
     ("delta.checkpoint.writeStatsAsJson", Accepts::Boolean),
     ("delta.checkpoint.writeStatsAsStruct", Accepts::Boolean),
-    ("delta.checkpointInterval", Accepts::From(1)),
+    ("delta.checkpointInterval", Accepts::AtLeast(1)),
     ("delta.checkpointPolicy", Accepts::OneOf(&["classic"])),
     ("delta.columnMapping.mode", Accepts::OneOf(&["none"])),
-    ("delta.dataSkippingNumIndexedCols", Accepts::From(-1)),
+    ("delta.dataSkippingNumIndexedCols", Accepts::AtLeast(-1)),
     ("delta.deletedFileRetentionDuration", Accepts::Interval),
     ("delta.enableChangeDataFeed", Accepts::Boolean),
     ("delta.enableDeletionVectors", Accepts::Boolean),
@@ -115,7 +115,7 @@ fn check(key: String, value: String) -> Result<(String, String), String> {
     let (accepted, expected) = match *accepts {
         Accepts::Boolean => one_of(&["true", "false"]),
         Accepts::OneOf(choices) => one_of(choices),
-        Accepts::From(least) => {
+        Accepts::AtLeast(least) => {
             let number = value.trim().parse::<i32>().ok().filter(|number| i64::from(*number) >= least);
             (number.map(|number| number.to_string()), format!("a whole number from {least}"))
         }

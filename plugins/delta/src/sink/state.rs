@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use highwater_core::sink::StateRecord;
 use highwater_core::storage::Location;
 use highwater_core::{Error, Result};
+use highwater_tabular::internal::delete_all;
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
@@ -98,7 +99,9 @@ impl StateFolder {
         }
         let file = self.file(pointer);
         let Some(json) = log::read(&file).await? else { return Ok(Err(format!("the state file {file} is missing"))) };
-        if let Ok(Format { format: format @ 2.. }) = serde_json::from_slice(&json) {
+        if let Ok(Format { format }) = serde_json::from_slice(&json)
+            && format > FORMAT
+        {
             return Ok(Err(format!(
                 "the state file {file} has format {format}, which needs a newer version of highwater"
             )));
@@ -172,7 +175,7 @@ impl StateFolder {
 
     /// Removes the file of a commit that certainly did not land. If this fails, pruning gets it.
     pub async fn withdraw(&self, pointer: i64) {
-        log::delete(&self.folder, vec![self.file(pointer).path().clone()]).await.ok();
+        delete_all(&self.folder, vec![self.file(pointer).path().clone()]).await.ok();
     }
 
     /// The files that nothing needs, now that `pointer` was committed.

@@ -71,6 +71,18 @@ async fn more_partitions_than_fit_in_memory_lose_no_row() {
 }
 
 #[tokio::test]
+async fn many_small_files_for_each_partition_are_warned_of() {
+    let mut table = Fixture::with(json!({"partition_by": ["part"]}));
+    table.ctx = Context::default().with_budget(1, 1_000);
+    let rows: Vec<_> = (0..64).map(|id| json!({"id": id, "part": id})).collect();
+    let batches = vec![batch(&schema(&[("id", Int64), ("part", Int32)]), &rows); 10];
+
+    table.prepare("p", Append, &batches, None).await.unwrap();
+
+    assert!(table.ctx.warnings()[0].contains("many small files"));
+}
+
+#[tokio::test]
 async fn partitioning_by_a_missing_or_a_nested_or_the_only_column_is_refused() {
     let nested = batch(&schema(&[("id", Int64), ("tags", DataType::new_list(Utf8, true))]), &[json!({"id": 1})]);
     for (column, rows, words) in

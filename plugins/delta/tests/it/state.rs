@@ -240,6 +240,27 @@ async fn a_log_with_a_missing_or_empty_commit_is_an_error_and_not_a_new_table() 
 }
 
 #[tokio::test]
+async fn a_damaged_checkpoint_is_an_error_and_no_panic() {
+    let table = Fixture::with(json!({"properties": {"delta.checkpointInterval": 2}}));
+    for id in 1..=3 {
+        table.append(ids([id]), id as u64).await;
+    }
+    let checkpoint = table.root.join("_delta_log/00000000000000000002.checkpoint.parquet");
+    let whole = fs::read(&checkpoint).unwrap();
+    let mut refused = 0;
+    for at in (0..whole.len()).step_by(11) {
+        let mut bytes = whole.clone();
+        bytes[at] ^= 1 << (at % 3);
+        fs::write(&checkpoint, bytes).unwrap();
+
+        let outcome = table.sink.inspect(&table.ctx, "p").await;
+
+        refused += usize::from(outcome.is_err_and(|error| error.message().contains("checkpoint.parquet")));
+    }
+    assert!(refused > 0);
+}
+
+#[tokio::test]
 async fn clean_removes_replaced_and_orphaned_files_past_the_retention_and_nothing_else() {
     let table = loaded().await;
     table.write("p", Overwrite, ids([5]), Some(2)).await.unwrap();

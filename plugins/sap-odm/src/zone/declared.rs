@@ -10,7 +10,7 @@ use highwater_core::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, String
 use highwater_core::arrow::compute::cast;
 use highwater_core::arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use highwater_core::{Context, Error, Result};
-use highwater_tabular::csv::ColumnParser;
+use highwater_tabular::internal::ColumnParser;
 
 use crate::abap;
 

@@ -4,7 +4,7 @@ use std::io::{Cursor, Read};
 use std::sync::Arc;
 
 use highwater_core::{Context, Error, Result, files};
-use highwater_tabular::csv::Settings;
+use highwater_tabular::internal::CsvSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -140,7 +140,7 @@ impl Metadata {
     }
 
     /// How to read the zone's delimited text. Nothing is guessed, except the types where none are declared.
-    pub fn settings(&self, ctx: &Context) -> Result<Settings> {
+    pub fn settings(&self, ctx: &Context) -> Result<CsvSettings> {
         let text = &self.text;
         let character = |key: &str, written: &Option<String>, default: u8| match written.as_deref().map(str::as_bytes) {
             None => Ok(Some(default)),
@@ -157,7 +157,7 @@ impl Metadata {
         if let Some(other) = text.row_separator.as_deref().filter(|written| !known.contains(written)) {
             return Err(unsupported("RowSeparator", other, "CRLF, LF or CR"));
         }
-        let mut settings = abap::keep_codes(Settings::default());
+        let mut settings = abap::keep_codes(CsvSettings::default());
         settings.delimiter = character("ColumnSeparator", &text.delimiter, b',')?.or(Some(b','));
         settings.quote = character("QuoteCharacter", &text.quote, b'"')?;
         settings.escape = character("EscapeCharacter", &text.escape, b'\\')?;
@@ -165,11 +165,11 @@ impl Metadata {
         settings.null_values = text.null.iter().cloned().collect();
         (settings.header, settings.skip_rows, settings.trim) = (Some(true), Some(0), Some(false));
         (settings.decimal_separator, settings.keeps_blank_text) = (Some(b'.'), true);
+        settings.infer_types = self.schema.columns.is_empty();
         settings.closing_column = Some(ROW_MARKER);
         for column in &self.schema.columns {
             let parser = DeclaredType::new(ctx, &column.name, &column.data_type, text.null.clone())?;
             settings.parsers.push((column.name.clone(), Arc::new(parser)));
-            settings.is_text_column = |_| true;
         }
         Ok(settings)
     }

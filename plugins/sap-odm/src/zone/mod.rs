@@ -13,33 +13,31 @@ use highwater_core::arrow::array::RecordBatch;
 use highwater_core::cdc::{CdcPreset, Operation};
 use highwater_core::config::{PluginConfig, parse_duration};
 use highwater_core::files::{FileOptions, FileSet};
-use highwater_core::object_store::{self, GetResult, ObjectStoreExt};
+use highwater_core::object_store::{GetResult, ObjectStoreExt};
 use highwater_core::source::{Chunk, ChunkStream, Plan, PlanRequest, ReadRequest, Source, Split};
 use highwater_core::storage::Location;
-use highwater_core::{Context, Error, Result, async_trait, types};
-use highwater_tabular::csv;
+use highwater_core::{Context, Error, Result, async_trait, registry, types};
+use highwater_tabular::internal::{csv_source, if_found};
 use serde::Deserialize;
 
 use self::metadata::{Metadata, Strategy};
 use self::progress::Progress;
+use crate::formats::Format;
 use crate::presets::OpenMirroring;
 
 pub(crate) const METADATA: &str = "_metadata.json";
 const MOST_METADATA_BYTES: u64 = 16 << 20;
 
-/// Plans a zone, and reads its delimited text.
+/// The source of one zone.
 pub(crate) struct Zone {
     path: Location,
     files: FileSet,
     min_age: Option<Duration>,
+    parquet: Arc<dyn Source>,
 }
 
 pub(crate) async fn read_if_present(file: &Location) -> Result<Option<GetResult>> {
-    match file.store()?.get(file.path()).await {
-        Ok(found) => Ok(Some(found)),
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(Error::from(error).at(file)),
-    }
+    if_found(file.store()?.get(file.path()).await).map_err(|error| error.at(file))
 }
 
 /// Such as `a, b, c and 2 more`.
@@ -52,7 +50,8 @@ impl Zone {
     pub fn new(config: &PluginConfig) -> Result<Self> {
         let files = FileSet::from_config(config, &[])?;
         let min_age = config.parse::<FileOptions>()?.min_age.as_deref().map(parse_duration).transpose()?;
-        Ok(Self { path: config.location("path")?, files, min_age })
+        let parquet = registry::source(&config.for_source("parquet").with("hive_partitions", false))?;
+        Ok(Self { path: config.location("path")?, files, min_age, parquet })
     }
 
     /// `_metadata.json` and when it was written. A zone without one has the defaults.
@@ -70,9 +69,13 @@ impl Zone {
         Ok((metadata, Some(written)))
     }
 
-    fn text(&self, ctx: &Context, request: &ReadRequest) -> Result<(Arc<dyn Source>, Metadata)> {
+    /// The source that reads a split, and the columns to check for NULLs. A schema is declared only for text.
+    fn reader(&self, ctx: &Context, request: &ReadRequest) -> Result<(Arc<dyn Source>, Vec<String>)> {
+        if Format::of(request.file()?) == Format::Parquet {
+            return Ok((self.parquet.clone(), Vec::new()));
+        }
         let metadata = Metadata::deserialize(&*request.shared).map_err(Error::internal)?;
-        Ok((csv::source(self.files.clone(), metadata.settings(ctx)?), metadata))
+        Ok((csv_source(self.files.clone(), metadata.settings(ctx)?), metadata.required()))
     }
 }
 
@@ -103,11 +106,11 @@ impl Source for Zone {
             }
             _ => {}
         }
-        let (start, redescribed) =
+        let (start, metadata_is_new) =
             (progress.position, progress.memory.as_ref().is_some_and(|memory| memory.described != described));
         let due = match strategy {
             Strategy::Sequential => self.by_number(ctx, &metadata, listed, &mut progress).await?,
-            Strategy::LastUpdate => self.by_time(&metadata, listed, redescribed, &mut progress).await?,
+            Strategy::LastUpdate => self.by_time(&metadata, listed, metadata_is_new, &mut progress).await?,
         };
         if let Some(empty) = due.iter().find(|file| file.size == 0) {
             return Err(Error::data(format!("{} is empty (zero bytes)", self.files.file(empty)))
@@ -129,8 +132,8 @@ impl Source for Zone {
     }
 
     async fn read(&self, ctx: &Context, request: &ReadRequest) -> Result<ChunkStream> {
-        let (text, metadata) = self.text(ctx, request)?;
-        let (chunks, ctx, required) = (text.read(ctx, request).await?, ctx.clone(), metadata.required());
+        let (reader, required) = self.reader(ctx, request)?;
+        let (chunks, ctx) = (reader.read(ctx, request).await?, ctx.clone());
         let check = move |chunk| match chunk? {
             // Leaving the file for a later run would apply the files after it first.
             Chunk::Malformed(row) if row.unfinished => Err(Error::data(row.reason)
@@ -146,7 +149,7 @@ impl Source for Zone {
     }
 
     async fn locate(&self, ctx: &Context, request: &ReadRequest, row: u64) -> Option<String> {
-        self.text(ctx, request).ok()?.0.locate(ctx, request, row).await
+        self.reader(ctx, request).ok()?.0.locate(ctx, request, row).await
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use highwater_core::files::FileInfo;
 use highwater_core::{Context, Error, Result};
+use highwater_tabular::internal::if_found;
 
 use super::metadata::Metadata;
 use super::progress::{Landmark, Progress};
@@ -16,6 +17,8 @@ const ARCHIVES: [&str; 2] = ["_ProcessedFiles", "_FilesReadyToDelete"];
 const CODECS: [&str; 6] = ["gz", "gzip", "zst", "zstd", "snappy", "lz4"];
 /// Besides the first file, this many of the latest are remembered.
 const RECENT_LANDMARKS: usize = 8;
+
+type Numbered = BTreeMap<u64, FileInfo>;
 
 /// The name under which a file landed.
 fn landed_name(file: &FileInfo) -> &str {
@@ -53,10 +56,8 @@ impl Zone {
         let mut files = Vec::new();
         for archive in ARCHIVES {
             let folder = self.path.join(archive);
-            let listing = match folder.store()?.list_with_delimiter(Some(folder.path())).await {
-                Err(highwater_core::object_store::Error::NotFound { .. }) => continue,
-                listing => listing.map_err(|error| Error::from(error).at(&folder))?,
-            };
+            let listing = if_found(folder.store()?.list_with_delimiter(Some(folder.path())).await);
+            let Some(listing) = listing.map_err(|error| error.at(&folder))? else { continue };
             for object in listing.objects {
                 let Some(name) = object.location.filename().filter(|name| !name.starts_with(['_', '.'])) else {
                     continue;
@@ -82,7 +83,41 @@ impl Zone {
         listed: Vec<FileInfo>,
         progress: &mut Progress,
     ) -> Result<Vec<FileInfo>> {
-        let (position, mut numbered, mut unnumbered) = (progress.position, BTreeMap::new(), Vec::new());
+        let position = progress.position;
+        let mut numbered = self.numbered(ctx, listed)?;
+        let from = position.max(1);
+        let highest = numbered.keys().next_back().map_or(from, |&highest| highest.max(from));
+        if !(from..=highest).all(|number| numbered.contains_key(&number)) {
+            for file in self.archived(metadata).await? {
+                if let Some(number) = number_of(&file) {
+                    numbered.entry(number).or_insert(file);
+                }
+            }
+        }
+        let landmarks = &mut progress.memory.get_or_insert_default().landmarks;
+        self.check_landmarks(ctx, &numbered, position, landmarks).await?;
+
+        let waiting = numbered.range(position + 1..).find(|(_, file)| self.waits(file)).map(|(&number, _)| number);
+        numbered.retain(|&number, _| waiting.is_none_or(|waiting| number < waiting));
+        let due: Vec<_> = (position + 1..).map_while(|number| numbered.remove(&number)).collect();
+        let last = position + due.len() as u64;
+        self.report_gap(ctx, last + 1, numbered.split_off(&(last + 1)), due.is_empty())?;
+
+        for (number, file) in (position + 1..).zip(&due) {
+            if landmarks.is_empty() || last - number < RECENT_LANDMARKS as u64 {
+                landmarks.push(Landmark::of(ctx, &self.files, number, file).await?);
+            }
+        }
+        if landmarks.len() > RECENT_LANDMARKS {
+            landmarks.drain(1..landmarks.len() - RECENT_LANDMARKS);
+        }
+        progress.position = last;
+        Ok(due)
+    }
+
+    /// The listed files by their numbers. Those that have none are skipped, with a warning.
+    fn numbered(&self, ctx: &Context, listed: Vec<FileInfo>) -> Result<Numbered> {
+        let (mut numbered, mut unnumbered) = (Numbered::new(), Vec::new());
         for file in listed {
             let name = file.name.clone();
             match number_of(&file).map(|number| numbered.insert(number, file)) {
@@ -102,41 +137,44 @@ impl Zone {
                 some_of(&unnumbered)
             ));
         }
-        let highest = |numbered: &BTreeMap<u64, _>| numbered.keys().next_back().copied();
-        let from = position.max(1);
-        if !(from..=highest(&numbered).unwrap_or(from).max(from)).all(|number| numbered.contains_key(&number)) {
-            for (number, file) in
-                self.archived(metadata).await?.into_iter().filter_map(|file| Some((number_of(&file)?, file)))
-            {
-                numbered.entry(number).or_insert(file);
-            }
-        }
+        Ok(numbered)
+    }
 
-        let mut landmarks = progress.memory.as_ref().map(|memory| memory.landmarks.clone()).unwrap_or_default();
+    /// Fails if the zone's files are not the ones that were applied up to `position`.
+    async fn check_landmarks(
+        &self,
+        ctx: &Context,
+        numbered: &Numbered,
+        position: u64,
+        landmarks: &[Landmark],
+    ) -> Result<()> {
         // The newest file is never moved away.
-        if let Some(highest) = highest(&numbered).filter(|&highest| highest < position && !landmarks.is_empty()) {
+        if let Some(highest) =
+            numbered.keys().next_back().filter(|&&highest| highest < position && !landmarks.is_empty())
+        {
             return Err(self.recreated(&format!("its files end at number {highest}, but {position} was applied")));
         }
-        for landmark in &landmarks {
+        for landmark in landmarks {
             if let Some(file) = numbered.get(&landmark.number)
                 && !landmark.is(ctx, &self.files, file).await?
             {
                 return Err(self.recreated(&format!("{} is not the file that was applied", file.name)));
             }
         }
+        Ok(())
+    }
 
-        let waiting = numbered.range(position + 1..).find(|(_, file)| self.waits(file)).map(|(&number, _)| number);
-        numbered.retain(|&number, _| waiting.is_none_or(|waiting| number < waiting));
-        let due: Vec<_> = (position + 1..).map_while(|number| numbered.remove(&number)).collect();
-        progress.position += due.len() as u64;
-        let (missing, held) = (progress.position + 1, numbered.split_off(&(progress.position + 1)));
-        if held.values().any(is_archived) && due.is_empty() {
+    /// Warns of the files that are `held` behind a `missing` one. If Fabric has applied one of them, the missing file
+    /// was purged, which fails the first run that has nothing else to do.
+    fn report_gap(&self, ctx: &Context, missing: u64, held: Numbered, nothing_is_due: bool) -> Result<()> {
+        if nothing_is_due && held.values().any(is_archived) {
             return Err(Error::state(format!("file number {missing} of {} was purged before it was read", self.path))
                 .with_hint(format!(
                     "restore it, or have the publisher recreate the zone and run with `--full-refresh`; \
                      `highwater state set FILE {missing}` goes on without its changes"
                 )));
-        } else if !held.is_empty() {
+        }
+        if !held.is_empty() {
             let names: Vec<_> = held.into_values().map(|file| file.name).collect();
             ctx.warn(format!(
                 "{}: file number {missing} ({missing:020}) is missing, which holds back {}; if it is gone for good, \
@@ -145,25 +183,15 @@ impl Zone {
                 some_of(&names)
             ));
         }
-
-        for (number, file) in (position + 1..).zip(&due) {
-            if landmarks.is_empty() || progress.position - number < RECENT_LANDMARKS as u64 {
-                landmarks.push(Landmark::of(ctx, &self.files, number, file).await?);
-            }
-        }
-        if landmarks.len() > RECENT_LANDMARKS {
-            landmarks.drain(1..landmarks.len() - RECENT_LANDMARKS);
-        }
-        progress.memory.get_or_insert_default().landmarks = landmarks;
-        Ok(due)
+        Ok(())
     }
 
-    /// The files whose names were never applied, oldest first. `redescribed` says that `_metadata.json` is a new one.
+    /// The files whose names were never applied, oldest first.
     pub(super) async fn by_time(
         &self,
         metadata: &Metadata,
         mut files: Vec<FileInfo>,
-        redescribed: bool,
+        metadata_is_new: bool,
         progress: &mut Progress,
     ) -> Result<Vec<FileInfo>> {
         files.extend(self.archived(metadata).await?);
@@ -176,7 +204,7 @@ impl Zone {
         }
         let applied = progress.applied();
         let has_history = files.iter().any(|file| is_archived(file) || applied(landed_name(file)));
-        if redescribed && !has_history && !files.is_empty() {
+        if metadata_is_new && !has_history && !files.is_empty() {
             return Err(self.recreated("its `_metadata.json` is new, and no applied file is left"));
         }
         files.retain(|file| !applied(landed_name(file)) && !self.waits(file));

@@ -7,8 +7,7 @@ use highwater_core::arrow::array::{
     ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, NullArray, StringBuilder,
 };
 use highwater_core::arrow::datatypes::{DataType, FieldRef};
-use highwater_core::types::Binding;
-use highwater_core::types::number::Number;
+use highwater_core::types::{Binding, Number};
 
 use super::fields::{Row, Table};
 use super::layout::excerpt;
@@ -29,7 +28,7 @@ pub(super) struct Column {
     /// The line and the text of the first ambiguous value with a point, and of the first with a comma.
     pub ambiguous: [Option<(u64, String)>; 2],
     /// The value that made a column of numbers text.
-    pub spoiler: Option<String>,
+    pub first_text: Option<String>,
     scratch: Vec<u8>,
 }
 
@@ -61,15 +60,15 @@ impl Column {
         let data_type = match (binding, known.map_or(&DataType::Null, |field| field.data_type())) {
             (Binding::Declared | Binding::Json, _) => DataType::Utf8,
             _ if parser.is_some() => DataType::Utf8,
-            (Binding::Open, _) if (settings.is_text_column)(&name) => DataType::Utf8,
+            (Binding::Open, _) if !settings.infer_types || (settings.is_text_column)(&name) => DataType::Utf8,
             (_, integer) if integer.is_integer() => DataType::Int64,
             (_, float) if float.is_floating() => DataType::Float64,
             (_, same @ (DataType::Null | DataType::Boolean | DataType::Decimal128(..))) => same.clone(),
             _ => DataType::Utf8,
         };
         let declared_number = binding == Binding::Declared && known.is_some_and(|field| field.data_type().is_numeric());
-        let (ambiguous, spoiler, scratch) = Default::default();
-        Self { name, index, data_type, binding, style, parser, declared_number, trim, ambiguous, spoiler, scratch }
+        let (ambiguous, first_text, scratch) = Default::default();
+        Self { name, index, data_type, binding, style, parser, declared_number, trim, ambiguous, first_text, scratch }
     }
 
     pub fn is_numeric(&self) -> bool {
@@ -109,7 +108,7 @@ impl Column {
                 let sample = &values[..values.len().min(100)];
                 let mostly_numbers =
                     had_numbers || sample.iter().filter(|value| is_data(value)).count() * 2 > sample.len();
-                self.spoiler =
+                self.first_text =
                     values.iter().find(|value| mostly_numbers && !is_data(value)).map(|value| excerpt(value));
             }
         }

@@ -7,7 +7,7 @@ use highwater_core::arrow::array::{ArrayRef, RecordBatch};
 use highwater_core::arrow::datatypes::{DataType, Field, Fields, Schema};
 use highwater_core::files::FileReader;
 use highwater_core::source::{Chunk, Malformed};
-use highwater_core::types::Binding;
+use highwater_core::types::{Binding, MAX_COLUMNS};
 use highwater_core::{Context, Error, Result};
 
 use super::columns::{Cells, Column};
@@ -96,15 +96,13 @@ impl Decoder {
         while self.ready.is_empty() && !self.done {
             self.ctx.check_cancelled()?;
             let text = std::mem::take(&mut self.input.text);
-            let starved = self.decode(&text).map(|(end, starved)| {
-                self.input.text = text;
-                self.input.text.drain(..end);
-                starved
-            })?;
-            if starved && self.input.complete {
+            let (taken, exhausted) = self.decode(&text)?;
+            self.input.text = text;
+            self.input.text.drain(..taken);
+            if exhausted && self.input.complete {
                 self.done = true;
-                self.review()?;
-            } else if starved {
+                self.report_guesses()?;
+            } else if exhausted {
                 read_more(&mut self.input, self.line).map_err(|error| error.at(&self.file))?;
             }
         }
@@ -156,7 +154,12 @@ impl Decoder {
         const YOUNG: &str = "if the file is still being written, run again later, or set `source.min_age`";
         let (count, width) = (row.len(), self.columns.len());
         let counted = || {
-            format!("the row has {count} field{}, but the file has {width} columns", if count == 1 { "" } else { "s" })
+            let fields = match count {
+                1 => "1 field".to_owned(),
+                ..=MAX_COLUMNS => format!("{count} fields"),
+                _ => format!("more than {MAX_COLUMNS} fields"),
+            };
+            format!("the row has {fields}, but the file has {width} columns")
         };
         let fault =
             |reason: String, cure: &str| self.malformed(table, row, reason).with_hint(format!("{cure}, or {SKIP}"));
@@ -270,8 +273,9 @@ impl Decoder {
         ))
     }
 
-    /// Says what was guessed. This waits for the end of the file, because a later row may make a column text.
-    fn review(&self) -> Result<()> {
+    /// Warns of what was guessed, and fails where a guess would be unsafe. This waits for the end of the file, because a
+    /// later row may make a column text.
+    fn report_guesses(&self) -> Result<()> {
         if self.input.encoding == Encoding::Windows1252 {
             self.ctx.warn("a file is not UTF-8, and is read as Windows-1252; set `source.encoding` to say what it is");
         }
@@ -281,7 +285,8 @@ impl Decoder {
                 self.file
             ));
         }
-        for (name, value) in self.columns.iter().filter_map(|column| Some((&column.name, column.spoiler.as_ref()?))) {
+        for (name, value) in self.columns.iter().filter_map(|column| Some((&column.name, column.first_text.as_ref()?)))
+        {
             self.ctx.warn(format!(
                 "column `{name}` has numbers, but is loaded as text because of {value}; list that under \
                  `source.null_values` if it means NULL, or name the type under `source.columns`"

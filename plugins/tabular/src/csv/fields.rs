@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use highwater_core::types::MAX_COLUMNS;
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Syntax {
     pub delimiter: u8,
@@ -86,12 +88,16 @@ impl<'a> Table<'a> {
     #[inline]
     pub fn field(&self, row: &Row, index: usize) -> (&[u8], bool) {
         let Some(span) = self.spans[row.fields.clone()].get(index) else { return (&[], false) };
+        (self.content(span), span.quoted)
+    }
+
+    #[inline]
+    fn content(&self, span: &Span) -> &[u8] {
         let (start, end) = (span.start as usize, span.end as usize);
-        let content = match start.checked_sub(self.text.len()) {
+        match start.checked_sub(self.text.len()) {
             Some(start) => &self.unescaped[start..end - self.text.len()],
             None => &self.text[start..end],
-        };
-        (content, span.quoted)
+        }
     }
 
     pub fn cells(&self, row: &Row) -> impl DoubleEndedIterator<Item = &[u8]> + ExactSizeIterator {
@@ -112,7 +118,11 @@ impl<'a> Table<'a> {
     fn row(&mut self, mut at: usize) -> (usize, Option<Flaw>) {
         let (text, Syntax { delimiter, quote, escape }) = (self.text, self.syntax);
         let spaces = |at: usize| at + text[at..].iter().take_while(|&&byte| byte == b' ' && byte != delimiter).count();
+        let most_spans = self.spans.len() + MAX_COLUMNS + 1;
         loop {
+            if self.spans.len() > most_spans {
+                self.drop_surplus_field();
+            }
             let opening = spaces(at);
             match quote {
                 Some(quote) if text.get(opening) == Some(&quote) => {
@@ -134,6 +144,15 @@ impl<'a> Table<'a> {
                 Some(_) => return (at, Some(Flaw::StrayQuote)),
             }
         }
+    }
+
+    /// Bounds the memory of a row with more fields than any file may have. Of the last two fields it keeps one that is
+    /// not blank, if there is one, so that the row is still seen to be too long.
+    #[cold]
+    fn drop_surplus_field(&mut self) {
+        let last = self.spans.len() - 1;
+        let is_blank = self.content(&self.spans[last]).trim_ascii().is_empty();
+        self.spans.swap_remove(if is_blank { last } else { last - 1 });
     }
 
     /// Adds the quoted field whose content starts at `start`, and returns where its closing quote is.

@@ -33,6 +33,7 @@ pub(super) struct Layout {
 impl Layout {
     /// `None` if `text`, the start of a file, has no whole row.
     pub fn detect(text: &[u8], complete: bool, settings: &Settings) -> Result<Option<Self>> {
+        // The last is how gzip starts, once it has been read as Windows-1252.
         if text.starts_with(b"PK\x03\x04") || text.starts_with(b"PAR1") || text.starts_with(b"\x1f\xe2\x80\xb9") {
             return Err(Error::data("this is not text, but a workbook, an archive or Parquet")
                 .with_hint("save it as CSV, or give it the extension of what it is"));

@@ -73,6 +73,7 @@ fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
 }
 
+/// Whether `text` is a number with this `decimal` separator. If so, `out` holds it in JSON's grammar.
 fn spell(text: &[u8], decimal: u8, declared: bool, out: &mut Vec<u8>) -> bool {
     out.clear();
     let minus = text.strip_prefix(b"-").or(text.strip_prefix("\u{2212}".as_bytes())).or(text.strip_suffix(b"-"));
@@ -110,6 +111,7 @@ fn spell(text: &[u8], decimal: u8, declared: bool, out: &mut Vec<u8>) -> bool {
         out.extend_from_slice(if whole.is_empty() { b"0." } else { b"." });
         out.extend_from_slice(fraction);
     } else {
+        // Without a fraction, these shapes are more likely a telephone number or an IP address.
         let phone = plus.is_some() || (separator == Some(&" ") && decimal == b'.');
         let address = separator == Some(&".") && groups == 3;
         if whole.is_empty() || (!declared && (phone || address)) {

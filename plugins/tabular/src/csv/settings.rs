@@ -9,6 +9,10 @@ use highwater_core::files::{self, FileOptions};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+/// The lines above the header and the rows of a footer are held in memory.
+const MOST_SKIP_ROWS: usize = 100_000;
+const MOST_FOOTER_ROWS: usize = 1_000;
+
 /// Delimited text files.
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it only describes the keys")]
@@ -86,6 +90,8 @@ pub struct Settings {
     pub trim: Option<bool>,
     /// Whether missing fields at the end of a row are NULL.
     pub allow_short_rows: bool,
+    /// Whether to find numbers and booleans. Otherwise a column without a known type is text.
+    pub infer_types: bool,
     /// If this is the last column, a file that ends right where its value would start is unfinished.
     pub closing_column: Option<&'static str>,
     /// Whether a column of this name is text, whatever its values look like.
@@ -111,6 +117,7 @@ impl Default for Settings {
             keeps_blank_text: false,
             trim: None,
             allow_short_rows: false,
+            infer_types: true,
             closing_column: None,
             is_text_column: |_| false,
             is_text_value: |_| false,
@@ -139,11 +146,18 @@ impl Settings {
         if !matches!(decimal_separator, None | Some(b'.' | b',')) {
             return Err(config.error("decimal_separator", "`decimal_separator` must be `.` or `,`"));
         }
+        for (key, rows, most) in [
+            ("skip_rows", options.skip_rows.unwrap_or(0), MOST_SKIP_ROWS),
+            ("footer_rows", options.footer_rows, MOST_FOOTER_ROWS),
+        ] {
+            if rows > most {
+                return Err(config.error(key, format!("`{key}` must be at most {most}")));
+            }
+        }
         if let Some(label) = &options.encoding {
             files::to_utf8(Box::new(std::io::empty()), Some(label))
                 .map_err(|error| config.error("encoding", error.message()))?;
         }
-        let defaults = Self::default();
         Ok(Self {
             delimiter,
             quote,
@@ -156,8 +170,8 @@ impl Settings {
             null_values: options.null_values,
             trim: options.trim,
             allow_short_rows: options.allow_short_rows,
-            is_text_column: if options.infer_types == Some(false) { |_| true } else { defaults.is_text_column },
-            ..defaults
+            infer_types: options.infer_types.unwrap_or(true),
+            ..Self::default()
         })
     }
 }

@@ -3,8 +3,9 @@ use std::sync::Arc;
 
 use highwater_core::arrow::datatypes::{DataType, Field, Fields, Schema};
 use highwater_core::arrow::util::display::{ArrayFormatter, FormatOptions};
+use highwater_core::config::PluginConfig;
 use highwater_core::source::{Chunk, Malformed};
-use highwater_core::types::{Binding, conform, unify};
+use highwater_core::types::{Binding, MAX_COLUMNS, conform, unify};
 use highwater_core::{Context, Result};
 
 use super::Settings;
@@ -172,6 +173,25 @@ fn ragged_rows_and_stray_quotes_are_malformed_on_their_own_lines() {
 
     let lenient = Settings { allow_short_rows: true, footer_rows: 1, ..Settings::default() };
     assert_eq!(read_with("a,b\n1,2\n3\n4,5\nTotal,7\n\n", &lenient, &[]).unwrap().rows, ["1|2", "3|~", "4|5"]);
+}
+
+#[test]
+fn a_row_with_more_fields_than_the_limit_is_malformed_unless_the_surplus_is_blank() {
+    let blanks = ",".repeat(3 * MAX_COLUMNS);
+    let settings = Settings { delimiter: Some(b','), skip_rows: Some(0), ..Settings::default() };
+
+    let loaded = read_with(format!("a,b\n1,2{blanks}\n3,4{blanks}x{blanks}\n5,6\n"), &settings, &[]).unwrap();
+
+    assert_eq!(loaded.rows, ["1|2", "5|6"]);
+    assert!(loaded.malformed[0].reason.contains("more than 10000 fields"));
+}
+
+#[test]
+fn skipping_more_rows_than_can_be_held_is_a_config_error() {
+    for key in ["skip_rows", "footer_rows"] {
+        let error = Settings::from_config(&PluginConfig::new("csv").with(key, 1_000_000)).unwrap_err();
+        assert!(error.message().contains(&format!("`{key}` must be at most")), "{error}");
+    }
 }
 
 #[test]
