@@ -109,6 +109,58 @@ fn an_emptied_folder_is_refused_until_a_full_refresh() {
 }
 
 #[test]
+fn an_overwrite_refuses_to_delete_files_that_the_target_did_not_write() {
+    fn load_into(project: &Project, target: &str) {
+        project.write("other.yaml", format!("source: {{type: parquet, path: in}}\ntarget: {{{target}}}"));
+        project.cli(&["run", "other.yaml"]).ok();
+    }
+    type Intrusion = fn(&Project);
+    let intrusions: &[(&str, Intrusion)] = &[
+        ("mine.parquet", |project| project.copy(project.path("in/a.parquet"), "out/mine.parquet")),
+        ("kind=odd/b.parquet", |project| project.copy(project.path("in/a.parquet"), "out/kind=odd/b.parquet")),
+        ("backup/part-", |project| project.copy(project.path("out/kind=odd"), "out/backup")),
+        ("kind=x/part-", |project| load_into(project, "type: parquet, path: out/kind=x")),
+        ("kind=x/part-", |project| load_into(project, "type: delta, path: out/kind=x")),
+        #[cfg(unix)]
+        ("kind=x/part-", |project| {
+            project.copy(project.path("out/kind=odd"), "elsewhere");
+            std::os::unix::fs::symlink(project.path("elsewhere"), project.path("out/kind=x")).unwrap();
+        }),
+    ];
+    for (name, intrude) in intrusions {
+        let project = project("mode: full", "partition_by: [kind]");
+        add(&project, "a", 1..=2);
+        project.run().ok();
+        intrude(&project);
+        let before = project.files("out");
+
+        project.run().fails(2, &[name, "did not write"]);
+        project.run_with(&["--full-refresh"]).fails(2, &[name, "did not write"]);
+
+        assert_eq!(project.files("out"), before);
+    }
+}
+
+#[test]
+fn appends_go_on_beside_compacted_files_and_an_overwrite_leaves_what_readers_ignore() {
+    let project = incremental();
+    add(&project, "a", 1..=1);
+    project.run().ok();
+    project.remove("out/kind=odd");
+    project.copy(project.path("in/a.parquet"), "out/compacted.parquet");
+    add(&project, "b", 2..=2);
+
+    project.run().ok();
+    assert_eq!(ids(&project), [1, 2]);
+
+    project.remove("out/compacted.parquet");
+    let ignored = ["out/kind=even/notes.txt", "out/_old/a.parquet"];
+    ignored.iter().for_each(|name| project.write(name, "kept"));
+    project.run_with(&["--full-refresh"]).ok();
+    assert_eq!(ignored.map(|name| project.read(name)), ["kept"; 2]);
+}
+
+#[test]
 fn a_merge_or_a_delta_table_is_refused() {
     let project = incremental();
     add(&project, "a", 1..=1);

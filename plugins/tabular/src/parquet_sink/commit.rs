@@ -9,10 +9,9 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use highwater_core::sink::{Commit, WriteKind};
 use highwater_core::{Context, Error, Result};
-use parquet::arrow::encode_arrow_schema;
 
 use super::folder::{Folder, REQUESTS_AT_ONCE, STAGED, attachment_path, commit_path, data_path, staged_path};
-use super::record::{FORMAT, PipelineState, Record, StagedFile};
+use super::record::{FORMAT, PipelineState, Record, StagedFile, encode_schema};
 use super::view::{ATTEMPTS, Log, Snapshot, View};
 use super::{new_id, upkeep};
 
@@ -38,6 +37,9 @@ pub(super) async fn commit(ctx: &Context, folder: &Folder, commit: &Commit) -> R
         }
         if let Some(reason) = conflict(commit, &seen, &view) {
             return Err(Error::conflict(format!("{}: {reason}", folder.0)).with_hint("run again"));
+        }
+        if let Some(path) = view.data_files.foreign.first().filter(|_| commit.kind != WriteKind::Append) {
+            return Err(folder.refuse_overwrite(path));
         }
         let record = next_record(commit, &seen, &view, &id, add.clone())?;
         if !write_record(folder, view.next, &record).await? {
@@ -134,11 +136,11 @@ fn next_record(commit: &Commit, seen: &Snapshot, view: &View, id: &str, add: Vec
         format: FORMAT,
         id: id.to_owned(),
         generation: if replaces || view.record.is_none() { id.to_owned() } else { last.generation },
-        schema: encode_arrow_schema(&commit.schema),
+        schema: encode_schema(&commit.schema)?,
         partition_by: seen.partitioning(commit.kind).to_vec(),
         has_rows: !add.is_empty() || (!replaces && view.has_rows()),
         pipelines,
-        remove: if replaces { view.data_files.clone() } else { Vec::new() },
+        remove: if replaces { view.data_files.own.clone() } else { Vec::new() },
         add,
         retired: Vec::new(),
     };

@@ -10,20 +10,25 @@
 //! _highwater/scratch/
 //! ```
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use highwater_core::storage::Location;
 use highwater_core::{Error, Result};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 
 use super::record::StagedFile;
 use crate::hive;
+use crate::objects::{delete_all, if_found};
 
 pub(super) const COMMITS: &str = "_highwater/commits";
 pub(super) const STAGED: &str = "_highwater/staged";
 pub(super) const ATTACHMENTS: &str = "_highwater/attachments";
 pub(super) const SCRATCH: &str = "_highwater/scratch";
 pub(super) const REQUESTS_AT_ONCE: usize = 16;
+/// The longest name that common file systems allow.
+pub(super) const FOLDER_NAME_BYTES: usize = 255;
 
 pub(super) fn commit_path(number: u64, extension: &str) -> String {
     format!("{COMMITS}/{number:020}.{extension}")
@@ -40,23 +45,40 @@ pub(super) fn staged_path(id: &str) -> String {
 }
 
 pub(super) fn attachment_path(pipeline: &str, name: &str) -> String {
-    format!("{ATTACHMENTS}/{}/{name}", hive::escape(pipeline))
+    let mut folder = hive::escape(pipeline);
+    if folder.len() > FOLDER_NAME_BYTES {
+        folder = format!("{}-{:016x}", &folder[..40], xxhash_rust::xxh3::xxh3_64(pipeline.as_bytes()));
+    }
+    format!("{ATTACHMENTS}/{folder}/{name}")
 }
 
 pub(super) fn data_path(commit: u64, file: &StagedFile) -> String {
     format!("{}part-{commit:010}-{}.parquet", file.folder, file.id)
 }
 
-/// The commit in a [`data_path`].
+/// The commit in a [`data_path`]. `None` for any other path.
 pub(super) fn commit_of(path: &str) -> Option<u64> {
-    let name = path.rsplit('/').next()?.strip_prefix("part-")?.strip_suffix(".parquet")?;
-    let (commit, id) = name.split_once('-')?;
-    commit.parse().ok().filter(|_| commit.len() == 10 && id.len() == 32)
+    let mut names = path.rsplit('/');
+    let (commit, id) = names.next()?.strip_prefix("part-")?.strip_suffix(".parquet")?.split_once('-')?;
+    let is_id = id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    commit.parse().ok().filter(|_| commit.len() == 10 && is_id && names.all(|folder| folder.contains('=')))
 }
 
 /// Whether a reader of the folder takes this file.
-pub(super) fn is_data(path: &str) -> bool {
+fn is_data(path: &str) -> bool {
     path.to_lowercase().ends_with(".parquet") && !path.split('/').any(|name| name.starts_with(['_', '.']))
+}
+
+/// The folders that lead to a file, outermost first.
+fn folders_of(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(end, _)| &path[..end])
+}
+
+/// The files that a reader of the folder takes.
+pub(super) struct DataFiles {
+    /// Those that this target wrote. No others are ever deleted.
+    pub own: Vec<String>,
+    pub foreign: Vec<String>,
 }
 
 /// A target's folder. Paths are relative to it.
@@ -75,13 +97,38 @@ impl Folder {
         listed.try_collect().await.map_err(|error| Error::from(error).at(below))
     }
 
+    /// Lists the data files. One with a name that the sink gives is still foreign if it lies in another target, or
+    /// behind a link.
+    pub(super) async fn data_files(&self) -> Result<DataFiles> {
+        let paths: BTreeSet<_> = self.list("").await?.into_iter().map(|(path, _)| path).collect();
+        if paths.iter().any(|path| path.starts_with("_delta_log/")) {
+            return Err(Error::config(format!("{} is a Delta table, but the target's type is `parquet`", self.0))
+                .with_hint("set `target.type: delta`, or choose another folder"));
+        }
+        let data = || paths.iter().filter(|path| is_data(path));
+        let mut others: BTreeSet<_> = data().flat_map(|path| folders_of(path)).collect();
+        others.retain(|folder| self.0.local_path().is_some_and(|root| root.join(folder).is_symlink()));
+        others.extend(paths.iter().filter_map(|path| Some(path.split_once("/_highwater/")?.0)));
+
+        let is_own = |path: &String| commit_of(path).is_some() && !folders_of(path).any(|it| others.contains(it));
+        let (own, foreign) = data().cloned().partition(is_own);
+        Ok(DataFiles { own, foreign })
+    }
+
+    /// The error for an overwrite of a folder that has the foreign file `path`. Deleting the file could destroy
+    /// someone's data, and leaving it would mix its rows with the new ones.
+    pub(super) fn refuse_overwrite(&self, path: &str) -> Error {
+        Error::config(format!("{} cannot be overwritten: it holds {path}, which highwater did not write there", self.0))
+            .with_hint("give the target a folder of its own, or move or delete such files first")
+    }
+
     pub(super) async fn get(&self, path: &str) -> Result<Option<Bytes>> {
         let (store, file) = (self.0.store()?, self.0.join(path));
-        found(async { store.get(file.path()).await?.bytes().await }.await)
+        if_found(async { store.get(file.path()).await?.bytes().await }.await)
     }
 
     pub(super) async fn exists(&self, path: &str) -> Result<bool> {
-        Ok(found(self.0.store()?.head(self.0.join(path).path()).await)?.is_some())
+        Ok(if_found(self.0.store()?.head(self.0.join(path).path()).await)?.is_some())
     }
 
     pub(super) async fn put(&self, path: &str, content: Bytes) -> Result<()> {
@@ -100,23 +147,18 @@ impl Folder {
 
     /// False if there is no file `from`.
     pub(super) async fn rename(&self, from: &str, to: &str) -> Result<bool> {
-        Ok(found(self.0.store()?.rename(self.0.join(from).path(), self.0.join(to).path()).await)?.is_some())
+        Ok(if_found(self.0.store()?.rename(self.0.join(from).path(), self.0.join(to).path()).await)?.is_some())
     }
 
     /// Files that are gone already are no error.
     pub(super) async fn delete(&self, paths: Vec<String>) -> Result<()> {
-        let paths = paths.into_iter().map(|path| Ok(self.0.join(&path).path().clone())).collect::<Vec<_>>();
-        let mut deleted = self.0.store()?.delete_stream(futures::stream::iter(paths).boxed());
-        while let Some(outcome) = deleted.next().await {
-            found(outcome)?;
-        }
-        Ok(())
+        delete_all(&self.0, paths.iter().map(|path| self.0.join(path).path().clone()).collect()).await
     }
 
     /// Makes the removal of `paths` durable on a local disk, where it also drops the partition folders left empty.
     pub(super) fn settle_removal(&self, paths: &[String]) -> Result<()> {
         let Some(root) = self.0.local_path() else { return Ok(()) };
-        let folders: std::collections::BTreeSet<_> =
+        let folders: BTreeSet<_> =
             paths.iter().flat_map(|path| std::path::Path::new(path).ancestors().skip(1)).collect();
         for folder in folders.into_iter().rev() {
             let removed = !folder.as_os_str().is_empty() && std::fs::remove_dir(root.join(folder)).is_ok();
@@ -125,13 +167,5 @@ impl Folder {
             }
         }
         Ok(())
-    }
-}
-
-fn found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Ok(value) => Ok(Some(value)),
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(error.into()),
     }
 }

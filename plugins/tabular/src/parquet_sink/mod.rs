@@ -15,7 +15,7 @@ use bytes::Bytes;
 use highwater_core::config::PluginConfig;
 use highwater_core::registry::Plugin;
 use highwater_core::sink::{
-    BatchStream, CleanRequest, Cleaned, Commit, Receipt, Sink, StageRequest, StateSupport, Target,
+    BatchStream, CleanRequest, Cleaned, Commit, Receipt, Sink, StageRequest, StateSupport, Target, WriteKind,
 };
 use highwater_core::storage::Location;
 use highwater_core::{Context, Error, Result, async_trait, inventory};
@@ -92,12 +92,18 @@ impl Sink for ParquetSink {
             state: state.map(|state| state.commit.clone()),
             partition_by,
             configured_partition_by: self.partition_by.clone(),
+            foreign_file: view.data_files.foreign.first().cloned(),
         })?;
         Ok(target)
     }
 
     async fn stage(&self, ctx: &Context, request: &StageRequest, batches: BatchStream) -> Result<Receipt> {
         let seen = Snapshot::deserialize(&request.snapshot).map_err(Error::internal)?;
+        // The commit would refuse these too, but only after the whole source was read.
+        if let Some(path) = seen.foreign_file.as_ref().filter(|_| request.kind != WriteKind::Append) {
+            return Err(self.folder.refuse_overwrite(path));
+        }
+        record::encode_schema(&request.schema)?;
         let partitioning = Partitioning::new(&request.schema, seen.partitioning(request.kind))?;
         Receipt::new(&stage::stage(ctx, &self.folder, &request.schema, &partitioning, batches).await?)
     }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use highwater_core::arrow::datatypes::SchemaRef;
+use highwater_core::arrow::datatypes::{Schema, SchemaRef};
 use highwater_core::arrow::ipc::convert::try_schema_from_ipc_buffer;
+use highwater_core::{Error, Result};
+use parquet::arrow::encode_arrow_schema;
 use serde::{Deserialize, Serialize};
 
 pub(super) const FORMAT: u32 = 1;
@@ -65,10 +67,26 @@ impl Record {
     }
 
     pub(super) fn schema(&self) -> Option<SchemaRef> {
-        try_schema_from_ipc_buffer(&BASE64_STANDARD.decode(&self.schema).ok()?).ok().map(Arc::new)
+        decode_schema(&self.schema)
     }
 
     pub(super) fn changes_files(&self) -> bool {
         !self.add.is_empty() || !self.remove.is_empty()
     }
+}
+
+fn decode_schema(text: &str) -> Option<SchemaRef> {
+    try_schema_from_ipc_buffer(&BASE64_STANDARD.decode(text).ok()?).ok().map(Arc::new)
+}
+
+/// [`Record::schema`] as it is stored. Arrow writes schemas of any depth but reads only about 60 levels, so one that
+/// would not come back is refused.
+pub(super) fn encode_schema(schema: &Schema) -> Result<String> {
+    let encode = |schema: &Schema| Some(encode_arrow_schema(schema)).filter(|text| decode_schema(text).is_some());
+    encode(schema).ok_or_else(|| {
+        let deep = schema.fields().iter().find(|&field| encode(&Schema::new([field.clone()])).is_none());
+        let what = deep.map_or_else(|| "the schema".to_owned(), |field| format!("`{}`", field.name()));
+        Error::data(format!("{what} nests deeper than the 60 or so levels that a Parquet target takes"))
+            .with_hint("keep it as text, by giving it the type `json` in `source.columns`")
+    })
 }

@@ -12,7 +12,7 @@ use highwater_core::arrow::util::display::{ArrayFormatter, FormatOptions};
 use highwater_core::sink::BatchStream;
 use highwater_core::{Context, Error, Result, types};
 
-use super::folder::{Folder, staged_path};
+use super::folder::{FOLDER_NAME_BYTES, Folder, staged_path};
 use super::new_id;
 use super::record::StagedFile;
 use crate::hive;
@@ -22,8 +22,6 @@ const FILE_BYTES: u64 = 256 << 20;
 const MOST_OPEN_FILES: usize = 16;
 /// A partition's rows wait as batches until they take this much memory, so that small partitions get one file each.
 const WAITING_BYTES: usize = 4 << 20;
-/// The longest name that common file systems allow.
-const FOLDER_NAME_BYTES: usize = 255;
 
 /// Which columns name the folders, and which go into the files.
 pub(super) struct Partitioning {

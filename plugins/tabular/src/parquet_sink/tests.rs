@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use highwater_core::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
-use highwater_core::arrow::datatypes::Int64Type;
-use highwater_core::sink::{StateRecord, WriteKind};
+use highwater_core::arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use highwater_core::sink::StateRecord;
 use highwater_core::{ErrorKind, registry, testing};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
@@ -160,6 +160,47 @@ async fn pipelines_append_side_by_side_but_not_across_an_overwrite() {
 
     assert_eq!(target.sink.commit(&target.ctx, &second).await.unwrap_err().kind(), ErrorKind::Conflict);
     assert_eq!(target.ids(), [4]);
+}
+
+#[tokio::test]
+async fn a_file_that_someone_adds_during_an_overwrite_stops_it() {
+    let target = Fixture::new();
+    target.write("p", WriteKind::Append, 1).await;
+    let overwrite = target.prepare("p", WriteKind::Overwrite, 2).await;
+    std::fs::copy(&data_files(target.folder.path())[0], target.path("theirs.parquet")).unwrap();
+
+    let error = target.sink.commit(&target.ctx, &overwrite).await.unwrap_err();
+
+    assert!(error.message().contains("theirs.parquet"), "{error}");
+    assert_eq!(target.ids(), [1, 1]);
+}
+
+#[tokio::test]
+async fn columns_that_a_record_could_not_give_back_are_refused_before_the_commit() {
+    for (depth, fits) in [(60, true), (62, false)] {
+        let target = Fixture::new();
+        let nested =
+            (0..depth).fold(DataType::Int64, |inner, _| DataType::Struct(vec![Field::new("a", inner, true)].into()));
+        let schema = Arc::new(Schema::new(vec![Field::new("deep", nested, true)]));
+        let commit = Commit::new("p", target.inspect("p").await, WriteKind::Append, schema.clone());
+
+        let outcome = target.sink.commit(&target.ctx, &commit).await;
+
+        assert_eq!(outcome.is_err_and(|error| error.message().contains("`deep` nests")), !fits);
+        let seen = target.inspect("p").await;
+        assert_eq!((seen.fault, seen.schema), (None, fits.then_some(schema)));
+    }
+}
+
+#[tokio::test]
+async fn pipelines_whose_names_are_too_long_for_a_folder_keep_their_own_attachments() {
+    let target = Fixture::new();
+    let names = ["a", "b"].map(|last| "ü".repeat(200) + last);
+    target.write(&names[0], WriteKind::Append, 1).await;
+    target.write(&names[1], WriteKind::Append, 2).await;
+
+    assert_eq!(target.sink.attachment(&target.ctx, &names[0], "a1").await.unwrap(), "x");
+    assert!(target.sink.attachment(&target.ctx, &names[0], "a2").await.is_err());
 }
 
 #[tokio::test]

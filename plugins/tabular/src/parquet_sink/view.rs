@@ -4,10 +4,10 @@ use highwater_core::sink::WriteKind;
 use highwater_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{COMMITS, Folder, commit_of, commit_path, is_data, parse_commit_path};
+use super::folder::{COMMITS, DataFiles, Folder, commit_of, commit_path, parse_commit_path};
 use super::record::{PipelineState, Record};
 
-/// How often a look is repeated because others commit meanwhile.
+/// How often a read or a commit is tried again because others commit meanwhile.
 pub(super) const ATTEMPTS: usize = 50;
 
 /// The numbers of the records that are kept, and how far the newest has come.
@@ -46,7 +46,7 @@ pub(super) struct View {
     pub log: Log,
     /// `None` if there is none, or it cannot be read.
     pub record: Option<Record>,
-    pub data_files: Vec<String>,
+    pub data_files: DataFiles,
     /// Why no pipeline's state can be trusted.
     pub fault: Option<String>,
     /// The number of the next commit. It passes those of all data files, even if their records are gone.
@@ -62,6 +62,8 @@ pub(super) struct Snapshot {
     pub state: Option<String>,
     pub partition_by: Vec<String>,
     pub configured_partition_by: Vec<String>,
+    /// One of the data files that the target did not write, if there are any.
+    pub foreign_file: Option<String>,
 }
 
 impl Snapshot {
@@ -75,18 +77,10 @@ impl View {
     pub(super) async fn read(folder: &Folder) -> Result<Self> {
         let mut log = Log::read(folder).await?;
         for _ in 0..ATTEMPTS {
-            let files = folder.list("").await?;
-            if files.iter().any(|(path, _)| path.starts_with("_delta_log/")) {
-                return Err(Error::config(format!(
-                    "{} is a Delta table, but the target's type is `parquet`",
-                    folder.0
-                ))
-                .with_hint("set `target.type: delta`, or choose another folder"));
-            }
+            let data_files = folder.data_files().await?;
             let stored = if log.head() == 0 { None } else { folder.get(&commit_path(log.head(), "json")).await? };
             let afterwards = Log::read(folder).await?;
             if afterwards == log {
-                let data_files = files.into_iter().map(|(path, _)| path).filter(|path| is_data(path)).collect();
                 return Ok(Self::of(log, stored.as_deref(), data_files));
             }
             log = afterwards;
@@ -94,8 +88,8 @@ impl View {
         Err(Error::conflict(format!("other runs keep committing to {}", folder.0)))
     }
 
-    fn of(log: Log, stored: Option<&[u8]>, data_files: Vec<String>) -> Self {
-        let newest_file = data_files.iter().filter_map(|path| commit_of(path)).max().unwrap_or(0);
+    fn of(log: Log, stored: Option<&[u8]>, data_files: DataFiles) -> Self {
+        let newest_file = data_files.own.iter().filter_map(|path| commit_of(path)).max().unwrap_or(0);
         let next = log.head().max(newest_file).saturating_add(1);
         let mut view = Self { log, record: None, data_files, fault: None, next };
         match stored.map(Record::parse) {
@@ -122,7 +116,8 @@ impl View {
     }
 
     pub(super) fn has_rows(&self) -> bool {
-        self.unpublished().map_or(!self.data_files.is_empty(), |record| record.has_rows)
+        let DataFiles { own, foreign } = &self.data_files;
+        self.unpublished().map_or(!own.is_empty() || !foreign.is_empty(), |record| record.has_rows)
     }
 
     pub(super) fn state(&self, pipeline: &str) -> Option<&PipelineState> {
