@@ -8,6 +8,7 @@ use highwater_core::arrow::array::{ArrayRef, UInt64Array};
 use highwater_core::arrow::datatypes::{DataType, Fields, Schema, SchemaRef, TimeUnit};
 use highwater_core::sink::BatchStream;
 use highwater_core::storage::Location;
+use highwater_core::types::MAX_DEPTH;
 use highwater_core::{Error, Result};
 use parquet::arrow::arrow_reader::{
     ArrowReaderBuilder, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -17,6 +18,7 @@ use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::format::file::MAGIC;
+use super::format::nesting;
 use super::input::{Input, damaged, read_error};
 use super::leaves::{Leaf, leaves, with_leaf_types};
 use super::summary::row_group_bounds;
@@ -184,7 +186,10 @@ impl Reader {
         let row_bytes = groups.iter().map(|&index| {
             let group = self.metadata().row_group(index);
             let bytes = chosen.iter().map(|&leaf| group.column(leaf)).map(|chunk| {
-                chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).max(0) as u64
+                // Repeated values take next to no room until they are decoded.
+                let decoded =
+                    chunk.num_values().saturating_mul(8).max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0));
+                chunk.uncompressed_size().max(decoded).max(0) as u64
             });
             bytes.fold(0, u64::saturating_add) / sizes[index].max(1)
         });
@@ -230,6 +235,10 @@ async fn read_footer(input: &Input, size: u64) -> Result<bytes::Bytes> {
 }
 
 fn decode_footer(footer: &[u8], size: u64) -> Result<ArrowReaderMetadata> {
+    // A list or a map takes two groups, and the root is one.
+    if nesting::is_deeper_than(footer, 2 * MAX_DEPTH + 1) {
+        return Err(Error::data(format!("its columns nest deeper than {MAX_DEPTH} levels")));
+    }
     let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(footer).map_err(read_error)?);
     check_layout(&metadata, size)?;
     let plain = ArrowReaderOptions::new().with_skip_arrow_metadata(true);

@@ -1,9 +1,8 @@
-//! Page headers, in Thrift's compact protocol. The parquet crate keeps its own private.
+//! Page headers. The parquet crate keeps its own private.
 
+use super::thrift::{self, I32, STRUCT};
 use super::varint;
 
-const I32: u8 = 5;
-const STRUCT: u8 = 12;
 const PLAIN: i64 = 0;
 const PLAIN_DICTIONARY: i64 = 2;
 const RLE: i64 = 3;
@@ -50,9 +49,14 @@ impl Header {
 
     /// `None` if the header is damaged, or the page is of no known [`Kind`].
     pub fn take(bytes: &mut &[u8], has_levels: bool) -> Option<Self> {
-        let mut details = [-1; 4];
-        let [_, page_type, raw_size, stored_size] = take_struct(bytes, 0, &mut details)?;
-        let [_, count, encoding, level_encoding] = details;
+        // Fields 1 to 3 of the header, and of the struct inside it that is special to the page's type.
+        let (mut common, mut special) = ([-1; 3], [-1; 3]);
+        thrift::take_struct(bytes, &mut |path, number| match *path {
+            [field @ 1..=3] => common[field as usize - 1] = number,
+            [_, field @ 1..=3] => special[field as usize - 1] = number,
+            _ => {}
+        })?;
+        let ([page_type, raw_size, stored_size], [count, encoding, level_encoding]) = (common, special);
         let kind = match (page_type, encoding) {
             (2, PLAIN | PLAIN_DICTIONARY) => Kind::Dictionary,
             _ if has_levels && level_encoding != RLE => return None,
@@ -62,40 +66,5 @@ impl Header {
         };
         let size = |number: i64| usize::try_from(i32::try_from(number).ok()?).ok();
         Some(Self { kind, count: size(count)?, raw_size: size(raw_size)?, stored_size: size(stored_size)? })
-    }
-}
-
-/// The numbers in fields 1 to 3, or -1. Those of a struct right inside the header go into `details`.
-fn take_struct(bytes: &mut &[u8], depth: usize, details: &mut [i64; 4]) -> Option<[i64; 4]> {
-    let take_signed =
-        |bytes: &mut &[u8]| varint::take(bytes).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-    let (mut numbers, mut field) = ([-1; 4], 0_i64);
-    loop {
-        let tag = *bytes.split_off_first()?;
-        if tag == 0 {
-            return Some(numbers);
-        }
-        field = if tag >> 4 == 0 { take_signed(bytes)? } else { field.checked_add(i64::from(tag >> 4))? };
-        match tag & 15 {
-            // A boolean lies in its tag.
-            1 | 2 => {}
-            4..=6 => {
-                let number = take_signed(bytes)?;
-                if let 1..=3 = field {
-                    numbers[field as usize] = number;
-                }
-            }
-            8 => {
-                let length = usize::try_from(varint::take(bytes)?).ok()?;
-                bytes.split_off(..length)?;
-            }
-            STRUCT if depth < 3 => {
-                let inner = take_struct(bytes, depth + 1, details)?;
-                if depth == 0 {
-                    *details = inner;
-                }
-            }
-            _ => return None,
-        }
     }
 }

@@ -7,6 +7,8 @@ pub(super) mod extremes;
 pub(super) mod file;
 pub(super) mod header;
 pub(super) mod hybrid;
+pub(super) mod nesting;
 pub(super) mod plain;
 pub(super) mod snappy;
+mod thrift;
 mod varint;

@@ -356,3 +356,18 @@ async fn a_damaged_file_is_an_error_that_names_it_and_never_a_panic() {
     }
     assert!(failures > 50, "{failures}");
 }
+
+#[tokio::test]
+async fn a_footer_that_nests_without_end_is_refused_before_it_is_decoded() {
+    // Version 1, then a list of 200,001 schema elements: groups named `a` with one child each, and a leaf.
+    let (start, group, leaf) =
+        (b"\x15\x02\x19\xfc\xc1\x9a\x0c", b"\x35\x02\x18\x01a\x15\x02\0", b"\x15\x02\x25\x02\x18\x01a\0");
+    let footer = [&start[..], &group.repeat(200_000), leaf, b"\x16\0\x19\x0c\0"].concat();
+    let folder = Folder::new();
+    let file = [b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
+    std::fs::write(folder.0.path().join("deep"), file).unwrap();
+
+    let error = folder.open("deep").await.unwrap_err();
+
+    assert!(error.message().contains("nest deeper than 128 levels"), "{error}");
+}
