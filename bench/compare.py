@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 from deltalake import DeltaTable
-from measure import Run, figures, highwater, measure, settle, size
+from measure import Run, figures, highwater, measure, settle, size, warm
 from workloads import JOBS, Job
 
 PEERS = Path(__file__).with_name("peers.py")
@@ -41,6 +41,8 @@ def take_turns(job: Job, commands: dict[str, list[str]], runs: int, work: Path) 
             shutil.rmtree(work / name, ignore_errors=True)
             shutil.copytree(work / f"{name}.before", work / name)
             settle(work)
+            warm(work / "input")
+            warm(work / name)
             taken[name].append(measure(command))
     return taken
 

@@ -47,6 +47,15 @@ def settle(folder: Path) -> None:
         os.close(descriptor)
 
 
+def warm(folder: Path) -> None:
+    """Reads a folder's files, since the kernel may have dropped them from its cache after they were written."""
+    buffer = bytearray(1 << 20)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
 def highwater(binary: str, file: Path, config: dict[str, Any], table: Path) -> list[str]:
     """Writes the pipeline into `file`, and gives the command that runs it."""
     file.write_text(json.dumps(config | {"target": {"type": "delta", "path": str(table)}}))
