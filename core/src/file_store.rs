@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::config::PluginConfig;
 use crate::registry::Plugin;
 use crate::storage::Location;
-use crate::store::{Expected, HwmStore, StoredState};
+use crate::store::{Expected, HwmStore, StoredState, saved_by_another};
 use crate::{Context, Error, Result};
 
 const FORMAT: u64 = 1;
@@ -127,7 +127,7 @@ impl HwmStore for FileStore {
         match file.store()?.put_opts(file.path(), text.into(), mode.into()).await {
             Ok(_) => Ok(()),
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => {
-                Err(Error::conflict("another run saved this pipeline's state first"))
+                Err(saved_by_another())
             }
             Err(error) => Err(Error::from(error).at(file)),
         }

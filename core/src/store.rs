@@ -38,9 +38,13 @@ impl Expected {
         match (self, found) {
             (Self::Anything, _) | (Self::Nothing, None) => Ok(()),
             (Self::Sequence(expected), Some(found)) if expected == found => Ok(()),
-            _ => Err(Error::conflict("another run saved this pipeline's state first")),
+            _ => Err(saved_by_another()),
         }
     }
+}
+
+pub(crate) fn saved_by_another() -> Error {
+    Error::conflict("another run saved this pipeline's state first")
 }
 
 /// A pipeline's state as a store keeps it.

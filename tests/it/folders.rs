@@ -23,7 +23,8 @@ fn maintain(project: &Project) {
 
 #[test]
 fn maintain_leaves_files_that_are_not_the_tables() {
-    let project = Project::with_pipeline(&pipeline("type: parquet, path: out/landing", "type: delta, path: out"));
+    let project = Project::with_pipeline(&pipeline("type: parquet, path: in", "type: delta, path: out"));
+    add(&project, "in/a.parquet", 1);
     let foreign = ["out/old.parquet", "out/landing/part-67e55044-10b1-426f-9247-bb680e5fe0c8.parquet"];
     foreign.iter().for_each(|name| add(&project, name, 1));
     project.run().ok().says(&["already held Parquet files"]);
@@ -33,7 +34,7 @@ fn maintain_leaves_files_that_are_not_the_tables() {
     maintain(&project);
 
     assert!(foreign.iter().all(|name| project.path(name).exists()) && !project.path(orphan).exists());
-    add(&project, "out/landing/b.parquet", 2);
+    add(&project, "in/b.parquet", 2);
     project.run().ok();
     assert_eq!(project.table("out").column("id"), [1, 2]);
 }
@@ -65,7 +66,62 @@ fn an_output_at_the_sources_path_is_refused() {
     }
     let project = Project::with_pipeline(&pipeline("type: parquet, path: 'in/*.parquet'", "type: delta, path: in"));
     add(&project, "in/a.parquet", 1);
-    project.run().fails(2, &["writes to in"]);
+    project.run().fails(2, &["`target.path` holds `source.path`"]);
+}
+
+#[test]
+fn a_source_or_a_table_inside_an_output_is_refused() {
+    let file = "out/day=1/part-67e55044-10b1-426f-9247-bb680e5fe0c8.parquet";
+    let store = "load: {watermark_store: {type: metadata_table, table_path: out/marks}}";
+    for (source, rest, words) in [
+        ("out/day=1", "target: {type: parquet, path: out}", "`target.path` holds `source.path`"),
+        ("out/day=1", "target: {type: delta, path: out}", "`target.path` holds `source.path`"),
+        ("'out/*/*.parquet'", "target: {type: parquet, path: ./out/}", "`target.path` holds `source.path`"),
+        ("out/day=1", "target: {path: t}\nquarantine: {path: out}", "`quarantine.path` holds `source.path`"),
+        ("in", "target: {type: parquet, path: out}\nquarantine: {path: out/bad}", "holds `quarantine.path`"),
+        ("in", &format!("target: {{type: parquet, path: out}}\n{store}"), "holds `load.watermark_store.table_path`"),
+    ] {
+        let project = Project::with_pipeline(&format!("source: {{type: parquet, path: {source}}}\n{rest}"));
+        add(&project, file, 1);
+
+        project.run().fails(2, &[words]);
+        project.cli(&["maintain", "pipeline.yaml", "--retention", "0s"]).fails(2, &[words]);
+
+        assert_eq!(project.files("."), [file, "pipeline.yaml"]);
+    }
+}
+
+#[test]
+fn a_source_under_a_hidden_name_in_the_target_is_left_alone() {
+    for target in ["parquet", "delta"] {
+        let project = Project::with_pipeline(&format!(
+            "source: {{type: parquet, path: out/_landing}}\ntarget: {{type: {target}, path: out}}"
+        ));
+        add(&project, "out/_landing/a.parquet", 1);
+        project.run().ok();
+
+        maintain(&project);
+
+        assert_eq!(project.run().ok().rows("loaded"), 1);
+    }
+}
+
+#[test]
+fn an_overwrite_under_the_source_refuses_a_folder_that_has_the_sources_files() {
+    for path in ["in", "'in/*/*.parquet'"] {
+        let project = Project::with_pipeline(&format!(
+            "source: {{type: parquet, path: {path}}}\ntarget: {{type: parquet, path: in/2026}}"
+        ));
+        add(&project, "in/2025/a.parquet", 1);
+        add(&project, "in/2026/a.parquet", 2);
+
+        project.run().fails(2, &["did not write there"]);
+
+        assert_eq!(project.files("in"), ["2025/a.parquet", "2026/a.parquet"]);
+        for _ in 0..2 {
+            assert_eq!(project.run_with(&["--set", "target.path=in/copy"]).ok().rows("loaded"), 2);
+        }
+    }
 }
 
 #[test]

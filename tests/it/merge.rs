@@ -214,6 +214,23 @@ fn a_missing_key_column_fails_by_name() {
 }
 
 #[test]
+fn a_misspelt_operation_column_is_not_taken_for_blank() {
+    let project = changing("", "");
+    project.pipeline(&project.read("pipeline.yaml").replace("insert_value: I", "insert_value: [I, '']"));
+    for (file, row) in [("1", "I k 1 a"), ("2", "D k 2")] {
+        change(&project, file, &[row]);
+
+        project.run_with(&["--set", "load.cdc.operation_column=opp"]).fails(1, &["operation column `opp`"]);
+        project.run().ok();
+    }
+    project.write_rows("in/3.jsonl", [json!({"k": "j", "c": 3, "v": "blank"})]);
+
+    project.run().ok().says(&["operation column `op`"]);
+
+    assert_eq!(table(&project), "j=blank");
+}
+
+#[test]
 fn an_upsert_that_fails_the_filter_becomes_a_delete() {
     let project = changing("", "");
     project.append("pipeline.yaml", "transform: {where: \"v <> 'out'\"}");
@@ -236,6 +253,98 @@ fn a_plain_merge_keeps_the_later_file_and_refuses_unordered_repeats() {
 
     snapshot(&project, "2", &[("k", "x"), ("k", "y")]);
     project.run().fails(1, &["k = \"k\""]);
+}
+
+/// A merge without change rows, by the watermark `c`. `load` and `write` have further keys in flow style.
+fn ordered(load: &str, write: &str) -> Project {
+    let project = plain(write);
+    project.append("pipeline.yaml", format!("load: {{watermark_column: c, {load}}}\n"));
+    project
+}
+
+#[test]
+fn an_older_row_of_a_later_file_does_not_replace_a_newer_one() {
+    let project = ordered("mode: incremental_files", "");
+    change(&project, "1", &["U k 9 new", "U j 1 old", "U tie 5 first"]);
+    project.run().ok();
+    change(&project, "2", &["U k 7 old", "U j 10 new", "U tie 5 second"]);
+
+    let run = project.run().ok();
+
+    assert_eq!((run.rows("superseded"), table(&project).as_str()), (1, "j=new k=new tie=second"));
+}
+
+#[test]
+fn an_old_window_does_not_undo_a_newer_one() {
+    let project = ordered("mode: incremental_parameter", "");
+    change(&project, "1", &["U k 1 old", "U j 1 only", "U k 2 new"]);
+
+    project.run_with(&["--from", "2"]).ok();
+    project.run_with(&["--to", "2"]).ok();
+
+    assert_eq!(table(&project), "j=only k=new");
+}
+
+#[test]
+fn a_merge_warns_if_the_target_cannot_order_its_runs() {
+    let project = ordered("mode: incremental_files", "");
+    project.append("pipeline.yaml", "transform: {drop: [c]}");
+    change(&project, "1", &["U k 9 new"]);
+    project.run().ok();
+    change(&project, "2", &["U k 7 old"]);
+
+    project.run().ok().says(&["even if they are older"]);
+}
+
+#[test]
+fn a_late_row_displaces_only_one_that_came_from_the_window() {
+    let project = ordered("mode: incremental_watermark, watermark_lookback: 5", "on_match: ignore");
+    for (file, changes) in [
+        ("1", &["U old 1 first"][..]),
+        ("2", &["U old 19 later", "U k 19 later"]),
+        ("3", &["U old 17 earlier", "U k 17 earlier"]),
+        ("4", &["U k 18 between"]),
+    ] {
+        change(&project, file, changes);
+        project.run().ok();
+    }
+
+    assert_eq!(table(&project), "k=earlier old=first");
+}
+
+#[test]
+fn however_upserts_are_cut_the_latest_or_the_earliest_stays() {
+    for seed in 0..12 {
+        let (mut random, ignores) = (fastrand::Rng::with_seed(seed), seed % 2 == 1);
+        let load =
+            if seed % 4 < 2 { "mode: incremental_files" } else { "mode: incremental_watermark, watermark_lookback: 6" };
+        let project = ordered(load, if ignores { "on_match: ignore" } else { "" });
+        let mut rows: Vec<_> =
+            (0..50).map(|n| json!({"k": n / 8 + random.i64(0..3), "c": n / 2 - random.i64(0..=6), "v": n})).collect();
+
+        deliver_cut(&project, &mut random, &rows);
+
+        rows.sort_by_key(|row| row["c"].as_i64());
+        if ignores {
+            rows.reverse();
+        }
+        let replay: BTreeMap<_, _> = rows.into_iter().map(|row| (row["k"].as_i64(), row)).collect();
+        assert_eq!(project.table("lake/t").rows(), sorted(replay.into_values()), "seed {seed}");
+        assert!(!project.run().ok().committed(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_delete_with_a_value_that_does_not_fit_is_malformed() {
+    let project = changing("", "");
+    project.write_rows("in/1.jsonl", [json!({"op": "I", "k": "k", "c": 1, "v": 1})]);
+    project.run().ok();
+    change(&project, "2", &["D k 2 n/a"]);
+
+    project.run().fails(1, &["2.jsonl", "`v`"]);
+    project.run_with(&["--set", "source.on_malformed=skip"]).ok().says(&["even if it is a delete"]);
+
+    assert_eq!(table(&project), "k=1");
 }
 
 #[test]

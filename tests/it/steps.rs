@@ -6,6 +6,12 @@ use crate::append::{appending, configure, deliver, ids};
 use crate::merge::{change, changing, table};
 use crate::support::*;
 
+fn by_parameter(load: &str) -> Project {
+    let project = appending(load);
+    project.pipeline(&project.read("pipeline.yaml").replace("incremental_watermark", "incremental_parameter"));
+    project
+}
+
 #[test]
 fn steps_commit_one_by_one_and_jump_empty_ranges() {
     let project = appending("step: 10");
@@ -140,8 +146,7 @@ fn a_backfill_refuses_to_lose_or_double_rows() {
 
 #[test]
 fn a_refresh_with_a_window_keeps_only_that_window() {
-    let project = appending("");
-    project.pipeline(&project.read("pipeline.yaml").replace("incremental_watermark", "incremental_parameter"));
+    let project = by_parameter("");
     deliver(&project, "1", &[("a", 0), ("b", 1), ("d", 2)]);
     project.run_with(&["--from", "0"]).ok();
 
@@ -178,8 +183,7 @@ fn a_merge_replays_up_to_the_mark_and_refuses_an_end() {
 #[test]
 fn a_window_given_as_parameters_can_be_run_twice() {
     for step in ["", "step: 1"] {
-        let project = appending(step);
-        project.pipeline(&project.read("pipeline.yaml").replace("incremental_watermark", "incremental_parameter"));
+        let project = by_parameter(step);
         deliver(&project, "1", &[("a", 1), ("b", 2), ("d", 3), ("e", 4)]);
         project.run().fails(2, &["--from"]);
 
@@ -189,6 +193,50 @@ fn a_window_given_as_parameters_can_be_run_twice() {
 
         assert_eq!(ids(&project), "a b d");
     }
+}
+
+#[test]
+fn a_second_pipeline_may_not_replace_the_windows_of_the_first() {
+    let project = by_parameter("");
+    deliver(&project, "1", &[("a", 1), ("b", 2)]);
+    project.run_with(&["--from", "1"]).ok();
+    deliver(&project, "1", &[("theirs", 1)]);
+
+    for options in [&[][..], &["--full-refresh"], &["--set", "load.mode=incremental_watermark"]] {
+        project.run_with(&[&["--set", "name=other", "--from", "1"], options].concat()).fails(1, &["`pipeline`"]);
+    }
+    project.cli(&["check", "pipeline.yaml", "--set", "name=other"]).fails(1, &["`name: pipeline`"]);
+
+    assert_eq!(ids(&project), "a b");
+}
+
+#[test]
+fn windows_of_one_pipeline_may_overlap_in_time_and_those_of_two_may_not() {
+    for (name, code, expected) in [("name=pipeline", 0, "a b"), ("name=other", 1, "b")] {
+        let project = by_parameter("");
+        deliver(&project, "1", &[("a", 1), ("b", 2)]);
+        let slow = project.run_until_with("hold:1:writes", &["--from", "1", "--to", "2"]);
+        project.run_with(&["--set", name, "--from", "2"]).ok();
+
+        let slow = slow.release();
+
+        assert_eq!((slow.code, ids(&project).as_str()), (code, expected), "{}", slow.stderr);
+    }
+}
+
+#[test]
+fn a_window_given_as_parameters_leaves_no_position_to_lose() {
+    let project = by_parameter("watermark_store: {type: file, path: marks}");
+    deliver(&project, "1", &[("a", 1), ("b", 2)]);
+    project.run_with(&["--from", "2"]).ok();
+    assert!(project.files("marks").is_empty());
+    project.python("import deltalake; deltalake.DeltaTable('lake/t').delete()");
+
+    let state = project.cli(&["state", "show", "pipeline.yaml", "--json"]).ok().json();
+    project.run_with(&["--set", "load.mode=incremental_watermark"]).ok();
+
+    assert_eq!((&state["watermark"], &state["warnings"]), (&json!(null), &json!([])));
+    assert_eq!(ids(&project), "a b");
 }
 
 #[test]

@@ -23,10 +23,15 @@ impl Engine {
     /// Stands for the parts of the config that name source columns.
     pub(super) fn column_uses(&self) -> Result<String> {
         let load = &self.config.load;
-
         let uses =
             (&load.watermark_column, &load.watermark_expression, self.sequence_columns(), &self.config.transform);
-        Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&uses)?)))
+        let mut text = serde_json::to_vec(&uses)?;
+        text.extend(self.operation_column().unwrap_or_default().as_bytes());
+        Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&text)))
+    }
+
+    fn operation_column(&self) -> Option<&str> {
+        self.config.load.cdc.as_ref()?.operation_column.as_deref()
     }
 
     /// An error for each column that the config names and `fields` lack.
@@ -36,6 +41,8 @@ impl Engine {
             let column = reading.absent_from(fields, self.plugins.source.evaluates_expression())?;
             absent.extend(column.map(|name| types::missing("watermark column", &name, &source)));
         }
+        let operation = self.operation_column().filter(|name| types::field(&source, name).is_none());
+        absent.extend(operation.map(|name| types::missing("operation column", name, &source)));
         let sequence = self.sequence_columns().iter();
         let sequence = sequence.filter(|name| types::field(&source, name).is_none() && !Origin::offers(name));
         absent.extend(sequence.map(|name| types::missing("sequence column", name, &source)));
@@ -61,10 +68,12 @@ impl Engine {
         }
         let absent = self.absent_from(job, seen)?;
         let was_checked = progress.column_uses == Some(self.column_uses()?);
-        let refused = match () {
-            () if plan.is_one_table() => absent.clone(),
-            () if was_checked => Vec::new(),
-            () => self.absent_from(job, &job.rules.hints(seen))?,
+        let refused = if plan.is_one_table() {
+            absent.clone()
+        } else if was_checked {
+            Vec::new()
+        } else {
+            self.absent_from(job, &job.rules.hints(seen))?
         };
         if let Some(error) = refused.into_iter().next() {
             return Err(error);
@@ -172,7 +181,9 @@ impl Engine {
         let (counts, tally) = (&scanned.counts, &scanned.tally);
         if counts.malformed > 0 {
             let samples = scanned.malformed[..scanned.malformed.len().min(3)].join("; ");
-            ctx.warn(format!("{} skipped as malformed, such as {samples}", rows(counts.malformed)));
+            let lost =
+                if self.preset.is_some() { ". A skipped change is not applied, even if it is a delete" } else { "" };
+            ctx.warn(format!("{} skipped as malformed, such as {samples}{lost}", rows(counts.malformed)));
         }
         let Some((reading, _)) = &job.watermark else { return Ok(()) };
         let codec =

@@ -21,7 +21,9 @@ mod scan;
 mod scratch;
 mod shape;
 mod stager;
+mod start;
 mod steps;
+mod stored_watermark;
 mod survey;
 mod threads;
 mod transform;
@@ -39,7 +41,7 @@ pub(crate) use remote::serve;
 pub(crate) use run::run;
 pub(crate) use survey::{preview, survey};
 pub(crate) use threads::spawn;
-pub(crate) use typed_watermark::REDEFINE_HINT;
+pub(crate) use typed_watermark::{REDEFINE_HINT, type_unknown};
 
 use self::transform::{Sql, Transformer};
 use crate::Result;
@@ -58,7 +60,7 @@ pub(crate) struct Engine {
     pub config: PipelineConfig,
     pub plugins: Plugins,
     pub store: Option<Arc<dyn HwmStore>>,
-    /// How its state knows what is new. `None` if it keeps no state.
+    /// How its state knows what is new. `None` if it keeps no position.
     pub tracking: Tracking,
     /// The folders that it writes.
     pub outputs: Vec<Location>,

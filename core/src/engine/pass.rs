@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema};
 
-use super::merge::{Flag, MergeJob, Reduction};
+use super::merge::{Flag, MergeJob, Recency, Reduction};
 use super::planning::Range;
 use super::remembered::Remembered;
 use super::runner::Runner;
 use super::scan::{Goal, Remember, ScanJob, Scanned, SplitReport, scan};
 use super::stager::Destination;
 use super::steps::Step;
+use super::stored_watermark::StoredWatermark;
 use super::typed_watermark::reach;
 use super::{Engine, backfill, batches};
-use crate::config::{LoadMode, OnNoMatchSource, WriteMode};
+use crate::config::{LoadMode, OnMatch, OnNoMatchSource, WriteMode};
 use crate::sink::{Commit, Target, WriteKind};
 use crate::source::{Finish, Tracking};
 use crate::state::Progress;
@@ -85,9 +86,10 @@ impl Pass<'_> {
             job.remembered = progress.remembered.clone();
         }
         job.checks_stored_watermark = self.replaces_range() && target.has_rows;
+        job.uniform_files = target.uniform_files;
+        job.holds_unfinished_files = step.demand.request.tracking == Tracking::Files;
         ctx.emit(Event::Phase(Phase::Reading));
-        let rules = (target.uniform_files, step.demand.request.tracking == Tracking::Files);
-        let mut scanned = scan(ctx, runner, job.clone(), (&step.plan.splits, &step.wanted), rules).await?;
+        let mut scanned = scan(ctx, runner, job.clone(), &step.plan.splits, &step.wanted).await?;
         engine.check_columns(ctx, &job, &step.plan, &scanned, progress)?;
         engine.warn_of_rows(ctx, &job, &scanned)?;
         let mut staged = Staged {
@@ -135,7 +137,7 @@ impl Pass<'_> {
         staged.unwritten = engine.unwritten(&job, &scanned, &progress.unwritten, !remembered.rows.is_empty())?;
         staged.progress.remembered = Arc::new(remembered);
 
-        let replaces = matches!(commit.kind, WriteKind::Overwrite | WriteKind::Refresh);
+        let replaces = self.replaces_all();
         staged.counts.deleted += if replaces { target.rows.unwrap_or(0) } else { 0 };
         let creates = engine.config.load.mode == LoadMode::Full && target.schema.is_none();
         staged.changes_target = replaces
@@ -178,11 +180,28 @@ impl Pass<'_> {
         let remembers = !matches!(step.demand.bounds.remember, Remember::Nothing);
         (merge.flag, merge.remembered, merge.replay) = (flag, progress.remembered.clone(), self.range.is_some());
         merge.floor = remembers.then(|| staged.progress.floor.unwrap_or(i128::MIN));
-        let merged = merge.stage(ctx, runner, &scanned.runs).await?;
+        // A mark keeps older rows from later runs, and a full load reads all rows at once. Other modes have neither.
+        let unordered = engine.tracking != Tracking::Watermark && engine.config.load.mode != LoadMode::Full;
+        let watermark_type = scanned.tally.watermark_type.clone().filter(|_| unordered);
+        let stored = StoredWatermark::find(&engine.config, &commit.schema)?;
+        let cannot_order = watermark_type.is_some() && stored.is_none();
+        merge.recency = stored.zip(watermark_type).map(|(watermark, watermark_type)| Recency {
+            watermark,
+            watermark_type,
+            load: engine.config.load.clone(),
+        });
+        let mut merged = merge.stage(ctx, runner, &scanned.runs).await?;
+        if cannot_order && merged.counts.updated > 0 {
+            ctx.warn("the target does not have the watermark as it was read, so this run's rows replaced those of earlier runs even if they are older");
+        }
         staged.rows.loaded -= merged.superseded + merged.already_loaded;
         staged.rows.superseded += merged.superseded;
         staged.rows.already_loaded += merged.already_loaded;
         (commit.receipts, staged.counts) = (merged.receipts, merged.counts);
+        // A row that `on_match: ignore` left out is remembered only for the report, which alone is no reason to commit.
+        if write.on_match == OnMatch::Ignore && staged.progress == *progress {
+            merged.keys.retain(|key| !key.kept_order.is_empty());
+        }
         remembered.add_keys(keys, engine.sequence_columns(), merged.keys);
         Ok(())
     }
@@ -222,6 +241,10 @@ impl Pass<'_> {
         Ok(())
     }
 
+    fn replaces_all(&self) -> bool {
+        matches!(self.kind(), WriteKind::Overwrite | WriteKind::Refresh)
+    }
+
     /// Whether an append takes the place of the target's rows in its window.
     fn replaces_range(&self) -> bool {
         self.range.is_some() && self.kind() == WriteKind::Edit && self.engine.config.write_mode() == WriteMode::Append
@@ -233,12 +256,11 @@ impl Pass<'_> {
             return Err(Error::state("`--full-refresh` is refused, since no watermark could be parsed")
                 .with_hint("correct `load.watermark_format`; the warning shows the values"));
         }
-        let empties = matches!(self.kind(), WriteKind::Overwrite | WriteKind::Refresh)
-            || write.on_no_match_source != OnNoMatchSource::Ignore;
+        let empties = self.replaces_all() || write.on_no_match_source != OnNoMatchSource::Ignore;
         if empties && self.target.has_rows && scanned.counts.loaded == 0 && !write.allow_empty {
             return Err(would_empty());
         }
-        let replaces = matches!(self.kind(), WriteKind::Overwrite | WriteKind::Refresh) && self.target.has_rows;
+        let replaces = self.replaces_all() && self.target.has_rows;
         if let Some(file) = self.ctx.waiting_file().filter(|_| replaces) {
             self.ctx
                 .warn(format!("{file} is younger than `source.min_age`, so the target is replaced without its rows"));

@@ -164,6 +164,8 @@ impl Engine {
             goal,
             idle_cores: false,
             checks_stored_watermark: false,
+            uniform_files: false,
+            holds_unfinished_files: false,
         })
     }
 

@@ -17,7 +17,7 @@ pub(crate) struct Remembered {
     pub rows: Vec<Row>,
     /// The lists of lower-case columns that those fingerprints cover.
     pub column_lists: Vec<Vec<String>>,
-    /// For a merge: the latest change to each key, sorted by key.
+    /// For a merge: the latest change to each key, or under `on_match: ignore` the earliest, sorted by key.
     pub keys: Vec<Key>,
     /// The lower-case columns of those keys, sorted.
     pub key_columns: Vec<String>,
@@ -39,7 +39,8 @@ pub(crate) struct Key {
     pub mark: Mark,
     pub fingerprint: Fingerprint,
     pub order: Vec<u8>,
-    /// If the change is a soft delete: the order of the upsert whose values the row keeps. Empty if that is not known.
+    /// After a soft delete, or under `on_match: ignore`: the order of the upsert whose values the target's row has.
+    /// Empty if that is not known.
     pub kept_order: Vec<u8>,
     pub is_delete: bool,
 }

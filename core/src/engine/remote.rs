@@ -114,25 +114,17 @@ impl Remote {
 pub(crate) async fn serve(ctx: Context, job: Vec<u8>, task: Vec<u8>) -> Result<Bytes> {
     let sender: Sender = serde_json::from_slice(&job).map_err(Error::internal)?;
     if sender.version != VERSION {
-        return Err(Error::config(format!(
-            "an executor is highwater {VERSION}, but the run is highwater {}",
-            sender.version
-        ))
-        .with_hint("use the same binary for the run and for every executor"));
+        return Err(Error::config(format!("this is highwater {VERSION}, but the run is highwater {}", sender.version))
+            .with_hint("use the same binary for the run and for every executor"));
     }
     let Envelope::<Setting, &RawValue> { name, setting, job, .. } =
         serde_json::from_slice(&job).map_err(Error::internal)?;
-    let on_executor = |error: Error| error.at("on an executor");
-    let source = PluginConfig::from_portable(&setting.source).map_err(on_executor)?;
-    let target = PluginConfig::from_portable(&setting.target).map_err(on_executor)?;
+    let source = PluginConfig::from_portable(&setting.source)?;
+    let target = PluginConfig::from_portable(&setting.target)?;
     let redact = |text: &str| target.redact(PluginKind::Sink, &source.redact(PluginKind::Source, text));
     let ctx = ctx.with_own_warnings().with_budget(1, setting.memory_per_thread);
     let work = async {
-        let plugins = Plugins {
-            source: registry::source(&source).map_err(on_executor)?,
-            sink: registry::sink(&target).map_err(on_executor)?,
-            codec: None,
-        };
+        let plugins = Plugins { source: registry::source(&source)?, sink: registry::sink(&target)?, codec: None };
         let place = Workplace { scratch: shared_scratch(&plugins, &setting.scratch)?, plugins, dry_run: false };
         match name.as_str() {
             ScanJob::NAME => answer::<ScanJob>(&place, &ctx, job, &task, &redact).await,

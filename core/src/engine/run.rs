@@ -1,18 +1,19 @@
-//! A run: load the state, refuse what must be refused, and commit pass after pass until nothing is left.
+//! A run: load the state, and commit pass after pass until nothing is left.
 
 use std::time::{Duration, SystemTime};
 
+use super::merge::Reduction;
 use super::pass::{Pass, Staged};
 use super::planning::Range;
 use super::remote::Remote;
 use super::runner::Runner;
 use super::steps::{Step, Steps};
-use super::{Engine, backfill, survey};
-use crate::config::{LoadMode, WriteMode};
+use super::{Engine, survey, type_unknown};
+use crate::config::WriteMode;
 use crate::pipeline::RunOptions;
-use crate::sink::StateSupport;
+use crate::sink::{Commit, StateSupport};
 use crate::source::Tracking;
-use crate::state::{Progress, Stored, check_definition};
+use crate::state::{BY_RUN, Progress, Stored};
 use crate::{Context, Error, ErrorKind, Event, Phase, Report, Result};
 
 /// How often a pass is done again because someone else changed the target under it.
@@ -33,7 +34,7 @@ struct Run<'a> {
 
 /// Does a run, and fills in `report` as far as it gets.
 pub(crate) async fn run(ctx: &Context, engine: &Engine, options: &RunOptions, report: &mut Report) -> Result<()> {
-    check_options(engine, options)?;
+    engine.check_options(options)?;
     ctx.emit(Event::Phase(Phase::Planning));
     if !options.dry_run {
         engine.plugins.sink.recover(ctx).await?;
@@ -81,7 +82,8 @@ pub(crate) async fn run(ctx: &Context, engine: &Engine, options: &RunOptions, re
                 retries += 1;
                 ctx.until_cancelled(tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 << retries)))).await?;
                 let again = Stored::load(ctx, engine).await?;
-                if again.target.state != stored.target.state {
+                // Windows that are given as parameters may run at once, though each moves the marker.
+                if again.target.state != stored.target.state && !engine.leaves_marker(&again) {
                     return Err(error
                         .at("another run of this pipeline committed first")
                         .with_hint("nothing was changed by this one; run again if there may be more"));
@@ -104,94 +106,10 @@ pub(crate) async fn run(ctx: &Context, engine: &Engine, options: &RunOptions, re
     Ok(())
 }
 
-fn check_options(engine: &Engine, options: &RunOptions) -> Result<()> {
-    let by_parameter = engine.config.load.mode == LoadMode::IncrementalParameter;
-    let has_range = options.from.is_some() || options.to.is_some();
-    let (message, hint) = match () {
-        () if by_parameter && !has_range => {
-            ("mode `incremental_parameter` needs a window", "give `--from`, `--to` or both")
-        }
-        () if !has_range || by_parameter => return Ok(()),
-        () if engine.tracking != Tracking::Watermark => (
-            "`--from` and `--to` need a pipeline that keeps a watermark",
-            "use mode `incremental_watermark`, `incremental_parameter` or `cdc` with a watermark",
-        ),
-        () if options.full_refresh => (
-            "`--from` and `--to` do not go with `--full-refresh`",
-            "a backfill leaves the mark alone; use one or the other",
-        ),
-        () if options.to.is_some() && engine.config.write_mode() == WriteMode::Merge => (
-            "a merge refuses `--to`, since stopping early would put old changes over newer ones",
-            "give only `--from`; it replays up to the mark",
-        ),
-        () => return Ok(()),
-    };
-    Err(Error::config(message).with_hint(hint))
-}
-
-impl Engine {
-    /// The progress that the state records, if it belongs to this pipeline as it is configured now.
-    pub(crate) async fn resume(&self, ctx: &Context, stored: &Stored) -> Result<Progress> {
-        if self.tracking == Tracking::None {
-            return Ok(Progress::default());
-        }
-        if let Some(document) = stored.trusted()? {
-            check_definition(document, &self.config, self.tracking)?;
-        }
-        stored.progress(ctx, self).await
-    }
-
-    /// Where a run starts, unless it has to be refused.
-    pub(super) async fn starting_point(
-        &self,
-        ctx: &Context,
-        stored: &Stored,
-        options: &RunOptions,
-    ) -> Result<Progress> {
-        let target = &stored.target;
-        if self.tracking != Tracking::None && target.state_support == StateSupport::None {
-            if self.store.is_none() {
-                return Err(Error::config("the target cannot carry state").with_hint("set `load.watermark_store`"));
-            }
-            ctx.warn("the target cannot carry state, so delivery is at least once: a crash may repeat rows");
-        }
-        if options.full_refresh {
-            return match target.other_pipelines.first() {
-                Some(other) => Err(Error::state(format!("`--full-refresh` would delete the rows of the pipeline `{other}`, which keeps state in the same target"))
-                    .with_hint("give each pipeline a target of its own; or delete the target, and run all of them again")),
-                None => Ok(Progress::default()),
-            };
-        }
-        let progress = self.resume(ctx, stored).await?;
-        let is_backfill = options.from.is_some() || options.to.is_some();
-        let appends = self.config.write_mode() == WriteMode::Append;
-        if appends
-            && self.tracking != Tracking::None
-            && progress.identity.is_none()
-            && target.has_rows
-            && !options.allow_existing
-            && !is_backfill
-        {
-            return Err(Error::state(format!("the target has rows, but no state of the pipeline `{}`, so an append could load them twice", self.config.name)).with_hint(
-                "say how far it has come with `highwater state set FILE VALUE` or `highwater state import`; replace the rows with `--full-refresh`; or keep them and add all with `--allow-existing`",
-            ));
-        }
-        if appends && is_backfill {
-            if self.tracking == Tracking::None && stored.trusted().is_ok_and(|state| state.is_some()) {
-                return Err(Error::state("the pipeline keeps a mark in this target, and a later run would load the rows of this window again")
-                    .with_hint("backfill in the mode that keeps the mark, or give it up with `highwater state reset FILE`"));
-            }
-            self.plugins.editor()?;
-            backfill::watermark_in_target(&self.config, target)?;
-        }
-        Ok(progress)
-    }
-}
-
 impl Run<'_> {
     async fn resolve_range(&self, stored: &Stored, progress: &mut Progress) -> Result<Option<Range>> {
         let (from, to, load) = (&self.options.from, &self.options.to, &self.engine.config.load);
-        if from.is_none() && to.is_none() {
+        if !self.options.has_range() {
             return Ok(None);
         }
         if progress.watermark_type.is_none() {
@@ -200,9 +118,7 @@ impl Run<'_> {
                 None => survey(self.ctx, self.engine, &stored.target, false).await?.watermark_type,
             };
         }
-        let unknown =
-            || Error::config("the watermark has no value to tell its type by").with_hint("set `load.watermark_type`");
-        let codec = self.engine.plugins.codec(progress.watermark_type.as_ref().ok_or_else(unknown)?, load)?;
+        let codec = self.engine.plugins.codec(progress.watermark_type.as_ref().ok_or_else(type_unknown)?, load)?;
         let just_below = |flag: &str, text: &Option<String>| {
             let mark = text.as_ref().map(|text| codec.parse(text)).transpose();
             Ok::<_, Error>(mark.map_err(|error| error.into_usage().at(format!("`{flag}`")))?.map(|mark| mark - 1))
@@ -222,11 +138,7 @@ impl Run<'_> {
     }
 
     /// Plans the next pass. `progress` loses what the plan shows to be of no use.
-    async fn plan(
-        &mut self,
-        runner: &Runner,
-        progress: &mut Progress,
-    ) -> Result<(Step, Option<super::merge::Reduction>)> {
+    async fn plan(&mut self, runner: &Runner, progress: &mut Progress) -> Result<(Step, Option<Reduction>)> {
         let (ctx, engine) = (self.ctx, self.engine);
         // A refresh and a backfill are one commit, and a dry run has no commits to step between.
         let is_backfill = self.range.is_some() && engine.tracking == Tracking::Watermark;
@@ -310,17 +222,20 @@ impl Run<'_> {
         &mut self,
         runner: &Runner,
         stored: &Stored,
-        commit: crate::sink::Commit,
+        mut commit: Commit,
         staged: &Staged,
         keeps_state: bool,
     ) -> Result<()> {
         let (ctx, engine) = (self.ctx, self.engine);
         if !self.options.dry_run {
             ctx.emit(Event::Phase(Phase::Committing));
-            let by = if self.refresh { "full refresh" } else { "run" };
+            let (by, rows) = (if self.refresh { "full refresh" } else { BY_RUN }, staged.rows.loaded);
             let state = keeps_state
-                .then(|| stored.successor(engine, engine.tracking, &staged.progress, (by, staged.rows.loaded)))
+                .then(|| stored.successor(engine, engine.tracking, &staged.progress, by, rows))
                 .transpose()?;
+            if engine.leaves_marker(stored) {
+                commit.state = Some(stored.successor(engine, Tracking::None, &Progress::default(), by, rows)?.record);
+            }
             let receipts = commit.receipts.clone();
             let outcome = stored.commit(ctx, engine, commit, state.as_ref()).await;
             // After any other error the commit may have landed, so its files stay.

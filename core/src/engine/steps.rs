@@ -124,14 +124,8 @@ impl Steps {
             self.spans.get(&identity(split)).is_some_and(|(lowest, _)| lowest.is_none() || *lowest > start)
         };
         let wanted: Vec<_> = plan.splits.iter().map(|split| !is_known(split)).collect();
-        let scanned = scan(
-            ctx,
-            runner,
-            engine.scan_job(&ahead, plan, None, Goal::Survey)?,
-            (&plan.splits, &wanted),
-            (false, false),
-        )
-        .await?;
+        let job = engine.scan_job(&ahead, plan, None, Goal::Survey)?;
+        let scanned = scan(ctx, runner, job, &plan.splits, &wanted).await?;
         self.watermark_type = self.watermark_type.take().or(scanned.tally.watermark_type);
         self.seen = join(&self.seen, &storable_fields(&scanned.shape.seen)?);
         self.learn(&plan.splits, &scanned.splits);

@@ -36,8 +36,7 @@ pub(crate) async fn survey(ctx: &Context, engine: &Engine, target: &Target, want
     let known = engine.config.load.watermark_type.clone().or(planned);
     let reads = (known.is_none() && job.watermark.is_some()) || (wants_columns && plan.schema.fields().is_empty());
     let runner = Runner::local(ctx, &engine.plugins, true);
-    let scanned =
-        scan(ctx, &runner, job.clone(), (&plan.splits, &vec![reads; plan.splits.len()]), (false, false)).await?;
+    let scanned = scan(ctx, &runner, job.clone(), &plan.splits, &vec![reads; plan.splits.len()]).await?;
     engine.check_columns(ctx, &job, &plan, &scanned, &Progress::default())?;
     let staged = scanned.shape.staged();
     let flag = engine.flags_deletes().then(|| Flag::new(&engine.config.write, &staged)).transpose()?;
@@ -57,8 +56,7 @@ pub(crate) async fn preview(ctx: &Context, engine: &Engine, rows: usize, checks:
     let mut job = engine.scan_job(&demand, &plan, stored.target.schema.as_deref(), Goal::Preview(rows))?;
     job.remembered = progress.remembered.clone();
     let runner = Runner::local(ctx, &engine.plugins, true);
-    let scanned =
-        scan(ctx, &runner, job.clone(), (&plan.splits, &vec![true; plan.splits.len()]), (false, false)).await?;
+    let scanned = scan(ctx, &runner, job.clone(), &plan.splits, &vec![true; plan.splits.len()]).await?;
     engine.check_columns(ctx, &job, &plan, &scanned, &progress)?;
     if engine.config.write_mode() == WriteMode::Merge {
         let target = stored.target.schema.as_deref().filter(|_| stored.target.has_rows);

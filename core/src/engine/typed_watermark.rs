@@ -166,6 +166,10 @@ impl<'a> TypedWatermark<'a> {
     }
 }
 
+pub(crate) fn type_unknown() -> Error {
+    Error::config("the watermark has no value to tell its type by").with_hint("set `load.watermark_type`")
+}
+
 pub(crate) fn type_changed(old: &str, new: &str) -> Error {
     Error::state(format!("the watermark's type changed from {old} to {new}")).with_hint(REDEFINE_HINT)
 }

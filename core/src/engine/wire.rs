@@ -3,6 +3,7 @@
 use std::io::Cursor;
 
 use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,7 +20,15 @@ pub(crate) fn encode(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
 
 /// Reads what [`encode`] wrote.
 pub(crate) fn decode(encoded: &[u8]) -> Result<RecordBatch> {
-    let batch = StreamReader::try_new(Cursor::new(encoded), None)?.next();
+    // Arrow's reader has a limit on nesting that its writer lacks, and no error of its own for it.
+    let explain = |error: ArrowError| {
+        if !error.to_string().contains("DepthLimitReached") {
+            return error.into();
+        }
+        Error::data("a column nests too deeply to be merged")
+            .with_hint("keep it as text, with the type `json` under `source.columns`")
+    };
+    let batch = StreamReader::try_new(Cursor::new(encoded), None).map_err(explain)?.next();
     Ok(batch.ok_or_else(|| Error::internal("a spilled batch is cut short"))??)
 }
 

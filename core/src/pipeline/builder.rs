@@ -112,7 +112,7 @@ impl PipelineBuilder {
         self
     }
 
-    /// Checks the config and builds the plugins. It does no I/O.
+    /// Checks the config and builds the plugins. It does no I/O but to resolve local links.
     pub fn build(mut self) -> Result<Pipeline> {
         let warnings = self.config.validate()?;
         let config = self.config.clone();

@@ -6,10 +6,10 @@ use arrow::datatypes::{Schema, SchemaRef};
 
 use super::{Pipeline, SetStateOptions, StateSummary};
 use crate::config::WriteMode;
-use crate::engine::{Engine, survey};
+use crate::engine::{Engine, survey, type_unknown};
 use crate::sink::{Commit, StateSupport, WriteKind};
 use crate::source::{Cursor, Tracking};
-use crate::state::{Document, Progress, Stored, check_definition};
+use crate::state::{Document, Progress, Stored, check_definition, store_needed};
 use crate::types::storable_fields;
 use crate::{Context, Error, Result};
 
@@ -92,11 +92,7 @@ impl Pipeline {
             if engine.tracking == Tracking::Cursor {
                 progress.cursor = Some(Cursor::at(value.trim()));
             } else {
-                let unknown = || {
-                    Error::config("the watermark has no value to tell its type by")
-                        .with_hint("set `load.watermark_type`")
-                };
-                let name = found.watermark_type.ok_or_else(unknown)?;
+                let name = found.watermark_type.ok_or_else(type_unknown)?;
                 let codec = engine.plugins.codec(&name, &engine.config.load)?;
                 let mark = codec.parse(&value).map_err(Error::into_usage)?;
                 if codec.clock(std::time::SystemTime::now()).is_some_and(|now| mark > now) {
@@ -109,7 +105,7 @@ impl Pipeline {
                 refuse_to_repeat(&ctx, &engine, &stored, &progress).await?;
             }
             let by = options.imported_from.map_or_else(|| "set".to_owned(), |tool| format!("import from {tool}"));
-            replace(&ctx, &engine, &stored, (engine.tracking, &progress), &by, found.schema).await.map(Some)
+            replace(&ctx, &engine, &stored, engine.tracking, &progress, &by, found.schema).await.map(Some)
         })
         .await
     }
@@ -120,7 +116,7 @@ impl Pipeline {
             if stored.trusted().is_ok_and(|state| state.is_none()) {
                 return Ok(stored.document);
             }
-            replace(&ctx, &engine, &stored, (Tracking::None, &Progress::default()), "reset", Schema::empty().into())
+            replace(&ctx, &engine, &stored, Tracking::None, &Progress::default(), "reset", Schema::empty().into())
                 .await
                 .map(Some)
         })
@@ -141,7 +137,7 @@ impl Pipeline {
             }
             // A ledger that only saves work may mistake the new place's files for the old one's.
             progress.cursor = progress.cursor.filter(|_| engine.tracking != Tracking::Watermark);
-            replace(&ctx, &engine, &stored, (engine.tracking, &progress), "rebind", found.schema).await.map(Some)
+            replace(&ctx, &engine, &stored, engine.tracking, &progress, "rebind", found.schema).await.map(Some)
         })
         .await
     }
@@ -180,14 +176,15 @@ async fn replace(
     ctx: &Context,
     engine: &Engine,
     stored: &Stored,
-    (tracking, progress): (Tracking, &Progress),
+    tracking: Tracking,
+    progress: &Progress,
     by: &str,
     columns: SchemaRef,
 ) -> Result<Document> {
-    let state = stored.successor(engine, tracking, progress, (by, 0))?;
+    let state = stored.successor(engine, tracking, progress, by, 0)?;
     let only_copy = stored.target.state_support == StateSupport::None;
     if only_copy && engine.store.is_none() {
-        return Err(Error::config("the target cannot carry state").with_hint("set `load.watermark_store`"));
+        return Err(store_needed());
     }
     if only_copy || (tracking == Tracking::None && !stored.target_exists()) {
         stored.copy_to_store(ctx, engine, &state.document, &state.record.document).await?;

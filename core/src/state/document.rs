@@ -25,7 +25,7 @@ pub(crate) struct Document {
     pub written_at: String,
     pub written_by: String,
     pub rows_loaded: u64,
-    /// `None` after a reset: the pipeline has no position.
+    /// `None` if the pipeline has no position: after a reset, and in mode `incremental_parameter`.
     pub tracking: Tracking,
     /// The source's identity.
     pub source: Option<String>,

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use chrono::{SecondsFormat, Utc};
 
 pub(crate) use document::Document;
-pub(crate) use refusals::{RECOVERY_HINT, check_definition, check_identity, definition};
+pub(crate) use refusals::{RECOVERY_HINT, check_definition, check_identity, store_needed};
 
 use self::document::{Attacher, Attachment, FORMAT, StoredCursor, digest};
 use crate::engine::{Engine, Remembered};
@@ -19,6 +19,9 @@ use crate::source::{Cursor, Tracking};
 use crate::store::{Expected, StoredState};
 use crate::watermark::Mark;
 use crate::{Context, Error, ErrorKind, Result};
+
+/// The `written_by` of a state that simply continues the last one, and so may share its attachments.
+pub(crate) const BY_RUN: &str = "run";
 
 /// How far a pipeline has come: its state, as a run works with it.
 #[derive(Debug, Clone, PartialEq, Default)]
@@ -57,7 +60,10 @@ impl Stored {
         };
         let target = ctx.until_cancelled(engine.plugins.sink.inspect(ctx, name)).await??;
         let only_copy = target.state_support == StateSupport::None;
-        let mut problem = target.fault.as_ref().map(Error::state);
+        let in_target = target.state.as_deref().map(Document::parse);
+        // Whatever has happened to the rows, a state without a position says nothing untrue of them.
+        let has_no_position = matches!(&in_target, Some(Ok(document)) if document.tracking == Tracking::None);
+        let mut problem = target.fault.as_ref().filter(|_| !has_no_position).map(Error::state);
         let parse = |stored: StoredState| Document::parse(stored.document.as_bytes());
         let copy = match copy.map(|copy| copy.and_then(|stored| stored.map(parse).transpose())) {
             Some(Ok(copy)) => {
@@ -78,7 +84,7 @@ impl Stored {
             None => None,
         };
         let copied = copy.as_ref().and_then(|(_, copy)| copy.as_ref());
-        let document = match target.state.as_deref().map(Document::parse) {
+        let document = match in_target {
             _ if only_copy => copied.cloned(),
             Some(Err(error)) => {
                 problem.get_or_insert(error);
@@ -142,14 +148,15 @@ impl Stored {
         engine: &Engine,
         tracking: Tracking,
         progress: &Progress,
-        (by, rows): (&str, u64),
+        by: &str,
+        rows: u64,
     ) -> Result<Successor> {
         let copy = self.copy.as_ref().and_then(|(_, copy)| copy.as_ref());
         // It carries on from the store's copy too, so that a copy which then fails is only behind.
         let earlier = || copy.into_iter().chain(&self.document);
         let sequence = earlier().map(|document| document.sequence).max().unwrap_or(0) + 1;
         let mut attacher = Attacher {
-            last: self.document.as_ref().filter(|_| self.problem.is_none() && by == "run"),
+            last: self.document.as_ref().filter(|_| self.problem.is_none() && by == BY_RUN),
             sequence,
             inline: self.target.state_support != StateSupport::Attachments,
             attached: Default::default(),
@@ -170,7 +177,7 @@ impl Stored {
             column_uses: progress.column_uses.clone(),
             unwritten: progress.unwritten.clone(),
             watermark: (tracking == Tracking::Watermark)
-                .then(|| definition(&engine.config, progress.watermark_type.clone())),
+                .then(|| refusals::definition(&engine.config, progress.watermark_type.clone())),
             mark: engine.mark_text(progress)?,
             floor: progress.floor.map(|floor| floor.to_string()),
             cursor: progress.cursor.as_ref().map(|cursor| StoredCursor {
@@ -189,7 +196,7 @@ impl Stored {
         Ok(Successor { document, record })
     }
 
-    /// Commits to the target, and then copies the state to the store.
+    /// Commits to the target, with `state` if one is given, and then copies that to the store.
     pub async fn commit(
         &self,
         ctx: &Context,
@@ -199,7 +206,9 @@ impl Stored {
     ) -> Result<()> {
         let ctx = ctx.clone().with_cancellation(Default::default());
         let only_copy = self.target.state_support == StateSupport::None;
-        commit.state = state.filter(|_| !only_copy).map(|state| state.record.clone());
+        if let Some(state) = state.filter(|_| !only_copy) {
+            commit.state = Some(state.record.clone());
+        }
         engine.plugins.sink.commit(&ctx, &commit).await?;
         let Some(state) = state else { return Ok(()) };
         // The rows are in, so a lost race is no conflict that would let them be discarded.
@@ -233,18 +242,9 @@ impl Stored {
         match store.save(ctx, name, expected, &state).await {
             // Another run has repaired the copy meanwhile, or has a later state.
             Err(error) if error.kind() == ErrorKind::Conflict && self.target.state_support != StateSupport::None => {
-                match store.load(ctx, name).await? {
-                    Some(found) if found.sequence >= state.sequence => Ok(()),
-                    found => {
-                        store
-                            .save(
-                                ctx,
-                                name,
-                                found.map_or(Expected::Nothing, |found| Expected::Sequence(found.sequence)),
-                                &state,
-                            )
-                            .await
-                    }
+                match store.load(ctx, name).await?.map(|found| found.sequence) {
+                    Some(found) if found >= state.sequence => Ok(()),
+                    found => store.save(ctx, name, found.map_or(Expected::Nothing, Expected::Sequence), &state).await,
                 }
             }
             saved => saved,

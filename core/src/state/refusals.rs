@@ -11,7 +11,11 @@ use crate::{Error, Result};
 pub(crate) const RECOVERY_HINT: &str =
     "say how far the target has come with `highwater state set FILE VALUE`, or reload it with `--full-refresh`";
 
-pub(crate) fn definition(config: &PipelineConfig, watermark_type: Option<String>) -> Definition {
+pub(crate) fn store_needed() -> Error {
+    Error::config("the target cannot carry state").with_hint("set `load.watermark_store`")
+}
+
+pub(super) fn definition(config: &PipelineConfig, watermark_type: Option<String>) -> Definition {
     let load = &config.load;
     Definition {
         column: load.watermark_column.clone(),

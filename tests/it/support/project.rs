@@ -147,8 +147,13 @@ impl Project {
     /// Starts a run, and returns once it waits at a fault such as `hold:1`.
     #[track_caller]
     pub fn run_until(&self, fault: &str) -> Held {
+        self.run_until_with(fault, &[])
+    }
+
+    #[track_caller]
+    pub fn run_until_with(&self, fault: &str, options: &[&str]) -> Held {
         let mut command = self.command(&RUN);
-        command.env("HW_TEST_FAULT", fault);
+        command.args(options).env("HW_TEST_FAULT", fault);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut held = Held { stderr: BufReader::new(child.stderr.take().unwrap()), child, said: String::new() };
         held.wait_for("injected fault");

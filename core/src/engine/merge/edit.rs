@@ -26,14 +26,24 @@ enum Edit {
     SetFlag(bool),
 }
 
+/// What the target has of one decision's key.
+#[derive(Debug, Clone, Copy, Default)]
+struct Match {
+    found: bool,
+    /// A row with a higher watermark stays in its place.
+    superseded: bool,
+    /// How many rows it replaces.
+    replaces: u32,
+}
+
 pub(super) struct Editing<'a> {
     job: &'a MergeJob,
     place: &'a Workplace,
     ctx: &'a Context,
     values: &'a RecordBatch,
     decisions: &'a [Decision],
-    /// For each decision: whether the target has its key, and how many of those rows it replaces.
-    matched: Vec<(bool, u32)>,
+    /// One for each decision.
+    matches: Vec<Match>,
     rows: Stager,
     feed: Option<Stager>,
     pub counts: TargetCounts,
@@ -53,14 +63,15 @@ impl<'a> Editing<'a> {
             ctx,
             values,
             decisions,
-            matched: vec![(false, 0); decisions.len()],
+            matches: vec![Match::default(); decisions.len()],
             rows: Stager::new(place, ctx, &job.destination),
             feed: job.records_changes.then(|| Stager::new(place, ctx, &job.destination).of_changes()),
             counts: TargetCounts::default(),
         }
     }
 
-    fn edit_for(&self, hit: &Hit) -> Option<Edit> {
+    /// `is_older` says that the change has a lower watermark than the row that it hit.
+    fn edit_for(&self, hit: &Hit, is_older: bool) -> Option<Edit> {
         let Some(key) = hit.key else {
             return match self.job.on_no_match_source {
                 OnNoMatchSource::Delete => Some(Edit::Remove),
@@ -69,8 +80,12 @@ impl<'a> Editing<'a> {
             };
         };
         match self.decisions[key as usize].action {
-            Action::Upsert if self.job.on_match == OnMatch::Ignore => hit.flagged.then_some(Edit::SetFlag(false)),
-            Action::Upsert | Action::UpsertFlagged => Some(Edit::Replace(key)),
+            Action::Upsert => match (self.job.on_match == OnMatch::Ignore, is_older) {
+                (false, false) | (true, true) => Some(Edit::Replace(key)),
+                (false, true) => None,
+                (true, false) => hit.flagged.then_some(Edit::SetFlag(false)),
+            },
+            Action::Displace | Action::UpsertFlagged => Some(Edit::Replace(key)),
             Action::Delete => Some(Edit::Remove),
             Action::Flag => (!hit.flagged).then_some(Edit::SetFlag(true)),
         }
@@ -78,8 +93,17 @@ impl<'a> Editing<'a> {
 
     /// Handles the hits in one part, and returns the positions to remove from it.
     pub async fn part(&mut self, part: &Part, hits: &[Hit]) -> Result<Vec<u64>> {
-        hits.iter().filter_map(|hit| hit.key).for_each(|key| self.matched[key as usize].0 = true);
-        let edits: Vec<_> = hits.iter().filter_map(|hit| Some((*hit, self.edit_for(hit)?))).collect();
+        let mut older = self.are_older(part, hits).await?.into_iter();
+        let mut edits = Vec::with_capacity(hits.len());
+        for hit in hits {
+            let is_older = hit.key.is_some() && older.next().unwrap_or(false);
+            let edit = self.edit_for(hit, is_older);
+            if let Some(key) = hit.key {
+                self.matches[key as usize].found = true;
+                self.matches[key as usize].superseded |= is_older && edit.is_none();
+            }
+            edits.extend(edit.map(|edit| (*hit, edit)));
+        }
         let needs_old_row = |(_, edit): &&(Hit, Edit)| self.feed.is_some() || matches!(edit, Edit::SetFlag(_));
         let read: Vec<_> = edits.iter().filter(needs_old_row).map(|(hit, edit)| (hit.position, *edit)).collect();
         let unchanged = if read.is_empty() { Vec::new() } else { self.with_old_rows(part, &read).await? };
@@ -95,11 +119,19 @@ impl<'a> Editing<'a> {
             if unchanged.binary_search(&hit.position).is_err() {
                 positions.push(hit.position);
                 if let Edit::Replace(key) = edit {
-                    self.matched[key as usize].1 += 1;
+                    self.matches[key as usize].replaces += 1;
                 }
             }
         }
         Ok(positions)
+    }
+
+    /// For each hit with a key, whether its change is older. Empty unless the merge goes by the target's watermarks.
+    async fn are_older(&mut self, part: &Part, hits: &[Hit]) -> Result<Vec<bool>> {
+        let Some(recency) = self.job.recency.as_ref().filter(|_| !hits.is_empty()) else { return Ok(Vec::new()) };
+        let pairs = hits.iter().filter_map(|hit| Some((hit.position, self.decisions[hit.key? as usize].row)));
+        let pairs: Vec<_> = pairs.collect();
+        recency.are_older((self.place, self.ctx), &self.job.destination.snapshot, part, self.values, &pairs).await
     }
 
     /// Stages the rows whose flag changes, and the feed's entries. Returns the positions of rows that an update would leave
@@ -161,14 +193,25 @@ impl<'a> Editing<'a> {
         feed.push(batches::with_column(rows, None, CHANGE_TYPE_COLUMN, column)?).await
     }
 
+    /// Whether a decision adds a row, once every part has been handled.
+    pub fn inserts(&self, decision: usize) -> bool {
+        !matches!(self.decisions[decision].action, Action::Delete | Action::Flag)
+            && !self.matches[decision].found
+            && self.job.on_no_match_target == OnNoMatchTarget::Insert
+    }
+
+    /// How many changes lost to a newer row of the target.
+    pub fn superseded(&self) -> u64 {
+        self.matches.iter().filter(|found| found.superseded).count() as u64
+    }
+
     /// Stages the new and the updated rows together, in key order.
     pub async fn write(&mut self) -> Result<()> {
         let (mut written, mut inserted) = (Vec::new(), Vec::new());
-        for (key, (decision, (matched, replaces))) in (0_u32..).zip(self.decisions.iter().zip(&self.matched)) {
-            let is_upsert = matches!(decision.action, Action::Upsert | Action::UpsertFlagged);
-            let inserts = is_upsert && !matched && self.job.on_no_match_target == OnNoMatchTarget::Insert;
+        for (key, found) in (0_u32..).zip(&self.matches) {
+            let inserts = self.inserts(key as usize);
             inserted.extend(inserts.then_some(key));
-            written.extend(std::iter::repeat_n(key, *replaces as usize + usize::from(inserts)));
+            written.extend(std::iter::repeat_n(key, found.replaces as usize + usize::from(inserts)));
         }
         self.counts.inserted += inserted.len() as u64;
         for keys in written.chunks(BATCH_ROWS) {
@@ -190,6 +233,6 @@ impl<'a> Editing<'a> {
     }
 }
 
-fn wrong_count() -> Error {
+pub(super) fn wrong_count() -> Error {
     Error::internal("the sink read another number of rows than it was asked for")
 }

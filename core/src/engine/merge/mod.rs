@@ -9,6 +9,7 @@ mod edit;
 mod flag;
 mod order;
 mod probe;
+mod recency;
 mod reduce;
 mod remove;
 mod runs;
@@ -22,10 +23,12 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use flag::Flag;
 pub(crate) use order::OrderWriter;
+pub(crate) use recency::Recency;
 pub(crate) use reduce::{Pick, Reduction, as_changes};
 pub(crate) use remove::RemoveJob;
 pub(crate) use runs::{Run, RunWriter};
 
+use self::decide::Decided;
 use self::edit::Editing;
 use self::probe::Probe;
 use self::remove::Positions;
@@ -63,6 +66,8 @@ pub(crate) struct MergeJob {
     pub floor: Option<Mark>,
     /// Apply changes again even if they are remembered as applied.
     pub replay: bool,
+    /// Set if the watermarks in the target decide between its rows and the changes.
+    pub recency: Option<Recency>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -119,6 +124,7 @@ impl MergeJob {
             remembered: Arc::default(),
             floor: None,
             replay: false,
+            recency: None,
         })
     }
 
@@ -190,7 +196,7 @@ impl Job for MergeJob {
         let count = rows.len();
         let winners = changes.winners(rows, &self.reduction)?;
         let mut output = MergeOutput { superseded: (count - winners.len()) as u64, ..MergeOutput::default() };
-        let decisions = decide::decide(ctx, self, &changes, &winners, &mut output)?;
+        let Decided { decisions, may_insert } = decide::decide(ctx, self, &changes, &winners, &mut output)?;
         let keys = batches::take(&changes.keys, decisions.iter().map(|decision| decision.row))?;
         let values = changes.values.clone();
         drop((changes, winners));
@@ -201,6 +207,11 @@ impl Job for MergeJob {
             editing.write().await
         };
         let outcome = outcome.await;
+        for (_, key) in may_insert.into_iter().filter(|(decision, _)| editing.inserts(*decision)) {
+            let key = &mut output.remembered.keys[key];
+            key.kept_order = key.order.clone();
+        }
+        output.superseded += editing.superseded();
         output.counts = editing.counts;
         output.receipts = editing.finish(outcome).await?;
         Ok(output)

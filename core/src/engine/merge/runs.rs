@@ -22,6 +22,16 @@ fn piece_bytes(ctx: &Context) -> usize {
     (ctx.memory_per_call() / 2).clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end())
 }
 
+/// How many of these changes, which take `bytes` together, make a block.
+///
+/// Each block repeats the schema, so a table of many columns gets larger blocks. Rows that are merely long do not, or
+/// every range would load most of every run.
+fn block_rows(changes: &RecordBatch, bytes: usize) -> usize {
+    let rows_in = |block_bytes: usize| block_bytes * changes.num_rows() / bytes.max(1);
+    let worth_the_schema = rows_in(changes.schema_ref().flattened_fields().len() << 10).clamp(1, 64);
+    rows_in(BLOCK_BYTES).max(worth_the_schema)
+}
+
 /// Changes in key order, kept in the scratch as blocks that can be read alone.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Run {
@@ -79,7 +89,7 @@ impl<'a> RunWriter<'a> {
             }
         }
         let size = all.get_array_memory_size();
-        let block_rows = (BLOCK_BYTES * all.num_rows() / size.max(1)).max(64);
+        let block_rows = block_rows(&all, size);
         let (mut content, mut offsets, mut ends) = (Vec::with_capacity(size + size / 8), vec![0], Vec::new());
         for block in kept.chunks(block_rows) {
             wire::encode(&batches::take(&all, block.iter().copied())?, &mut content)?;

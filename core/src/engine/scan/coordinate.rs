@@ -63,15 +63,12 @@ fn divide(splits: &[Split], wanted: impl Iterator<Item = usize> + Clone, slots: 
 }
 
 /// Reads the splits that are `wanted`.
-///
-/// With `uniform`, all staged files end with the same columns. With `whole_files`, a file that ends inside a record is
-/// left for a later run.
 pub(crate) async fn scan(
     ctx: &Context,
     runner: &Runner,
     mut job: ScanJob,
-    (splits, wanted): (&[Split], &[bool]),
-    (uniform, whole_files): (bool, bool),
+    splits: &[Split],
+    wanted: &[bool],
 ) -> Result<Scanned> {
     let wanted = (0..splits.len()).filter(|index| wanted[*index]);
     let mut members = match job.goal {
@@ -98,7 +95,8 @@ pub(crate) async fn scan(
         let shape = job.rules.shape(seen, &mut Transformer::new(&job.rules.transform, &job.rules.hidden)?)?;
         let staged = shape.staged();
         let is_wrong = |output: &ScanOutput| {
-            let uneven = uniform && !output.receipts.is_empty() && (output.ragged || output.shape.staged() != staged);
+            let uneven =
+                job.uniform_files && !output.receipts.is_empty() && (output.ragged || output.shape.staged() != staged);
             output.stale || uneven || (output.counts.read > 0 && !output.shape.stands_under(&shape))
         };
         if staged.is_empty() && outputs.iter().any(|output| output.counts.loaded > 0) {
@@ -106,7 +104,7 @@ pub(crate) async fn scan(
                 .with_hint("name the columns and their types under `source.columns`"));
         }
         let mut again: HashSet<_> = (0..outputs.len()).filter(|task| is_wrong(&outputs[*task])).collect();
-        if whole_files {
+        if job.holds_unfinished_files {
             again.extend(hold_unfinished(ctx, splits, &mut members, &outputs));
         }
         due = again.into_iter().map(|task| (task, allowances[&task].clone())).collect();

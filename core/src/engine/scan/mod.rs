@@ -1,5 +1,6 @@
 //! Reading splits: watermark, filter, remembered rows, transform, and on to the sink or into sorted runs.
 
+mod batch;
 mod changes;
 mod coordinate;
 mod rejects;
@@ -51,6 +52,10 @@ pub(crate) struct ScanJob {
     pub idle_cores: bool,
     /// The rows replace a range that is found by the watermark as it is stored, which must then read the same.
     pub checks_stored_watermark: bool,
+    /// All staged files must end with the same columns.
+    pub uniform_files: bool,
+    /// A file that ends inside a record is left whole for a later run.
+    pub holds_unfinished_files: bool,
 }
 
 /// Where the rows in the window go.

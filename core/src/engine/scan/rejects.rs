@@ -8,11 +8,15 @@ use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use chrono::{DateTime, Utc};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::task::{OpenSplit, Scanner};
+use super::window::Bad;
+use crate::config::{OnBadWatermark, OnMalformed};
 use crate::engine::batches::{self, BATCH_ROWS};
 use crate::engine::merge::{Reduction, Run, RunWriter, as_changes};
 use crate::engine::scratch::Scratch;
 use crate::source::{Malformed, Split};
-use crate::{Context, Result};
+use crate::types::text::json_row;
+use crate::{Context, Error, Result};
 
 /// The column that tells whether a row is in the quarantine already.
 pub(crate) const QUARANTINE_KEY: &str = "id";
@@ -25,13 +29,52 @@ pub(crate) fn quarantine_fields() -> Fields {
     text.into_iter().chain([time]).collect()
 }
 
-/// Names a row by its split, for a source that cannot do better. `row` counts from 0.
-pub(super) fn place(split: &Split, row: u64) -> String {
-    match &split.position {
-        Some(position) if position.offset > 0 => {
-            format!("{}, row {} after offset {}", split.label, row + 1, position.offset)
+impl Scanner<'_> {
+    /// Applies `on_malformed`.
+    pub async fn malformed(&mut self, split: &OpenSplit, row: Malformed) -> Result<()> {
+        let message = format!("{}: {}", row.origin, row.reason);
+        if self.job.on_malformed == OnMalformed::Fail {
+            let hint = row.hint.as_deref().unwrap_or("correct the record, or set `source.on_malformed: skip`");
+            return Err(Error::data(message).with_hint(hint));
         }
-        _ => format!("{}, row {}", split.label, row + 1),
+        self.output.counts.malformed += 1;
+        self.output.malformed.extend((self.output.malformed.len() < 3).then_some(message));
+        match &mut self.quarantine {
+            Some(quarantine) => quarantine.add(&split.request.split, row).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Applies `on_bad_watermark`.
+    pub async fn bad_watermark(
+        &mut self,
+        raw: &RecordBatch,
+        split: &OpenSplit,
+        name: &str,
+        Bad { row, text }: Bad,
+    ) -> Result<()> {
+        let reason = || match &text {
+            Some(text) => format!(
+                "the watermark `{name}` is {:?}, which does not parse",
+                text.chars().take(80).collect::<String>()
+            ),
+            None => format!("the watermark `{name}` is NULL or missing"),
+        };
+        if self.job.load.on_bad_watermark == OnBadWatermark::Fail {
+            let codec = self.watermark.as_ref().and_then(|watermark| watermark.typed.as_ref());
+            let format = codec.and_then(|(_, codec)| codec.suggest_format(text.as_slice()));
+            let format = format
+                .map(|format| format!("`watermark_format: \"{format}\"` would parse it; or "))
+                .unwrap_or_default();
+            return Err(Error::data(format!("{}: {}", split.locate(row).await, reason()))
+                .with_hint(format!("{format}correct the row, or set `load.on_bad_watermark: skip`")));
+        }
+        if let Some(quarantine) = &mut self.quarantine {
+            let origin = split.place(row);
+            quarantine.add(&split.request.split, Malformed::new(origin, reason(), json_row(raw, row))).await?;
+        }
+        text.into_iter().for_each(|text| self.output.tally.sample(text.chars().take(80).collect()));
+        Ok(())
     }
 }
 
@@ -51,7 +94,7 @@ impl<'a> Quarantine<'a> {
         }
     }
 
-    pub async fn add(&mut self, split: &Split, row: Malformed) -> Result<()> {
+    async fn add(&mut self, split: &Split, row: Malformed) -> Result<()> {
         // Without a stable position, the same row may have another origin on the next run.
         let origin = if split.position.is_some() { row.origin.as_str() } else { "" };
         let id = xxh3_128(&serde_json::to_vec(&[self.pipeline, origin, &row.raw])?);

@@ -1,0 +1,50 @@
+//! Ordering changes against the target's rows by their watermarks, where no mark keeps runs in order.
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take;
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::edit::wrong_count;
+use crate::config::Load;
+use crate::engine::runner::Workplace;
+use crate::engine::stored_watermark::StoredWatermark;
+use crate::sink::Part;
+use crate::{Context, Result};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Recency {
+    pub watermark: StoredWatermark,
+    pub watermark_type: String,
+    pub load: Load,
+}
+
+impl Recency {
+    /// For each pair of a position in `part` and a row of `changes`: whether the change has the lower watermark.
+    ///
+    /// Both are read as the target stores them, so a zone or digits that its column drops do not favour either.
+    pub(super) async fn are_older(
+        &self,
+        (place, ctx): (&Workplace, &Context),
+        snapshot: &Value,
+        part: &Part,
+        changes: &RecordBatch,
+        pairs: &[(u64, u32)],
+    ) -> Result<Vec<bool>> {
+        let (positions, rows): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
+        let codec = place.plugins.codec(&self.watermark_type, &self.load)?;
+        let new = take(&self.watermark.values(changes)?, &UInt32Array::from(rows), None)?;
+        let new = codec.decode(new.as_ref())?;
+        let editor = place.plugins.editor()?;
+        let mut stream = editor.read(ctx, snapshot, part, self.watermark.schema(), Some(&positions)).await?;
+        let mut old = Vec::with_capacity(positions.len());
+        while let Some(batch) = ctx.until_cancelled(stream.try_next()).await?? {
+            old.extend(&codec.decode(self.watermark.values(&batch)?.as_ref())?);
+        }
+        if old.len() != new.len() {
+            return Err(wrong_count());
+        }
+        Ok(new.iter().zip(old).map(|(new, old)| new.is_some() && new < old).collect())
+    }
+}
