@@ -3,5 +3,5 @@
 pub use crate::csv::{ColumnParser, EXTENSIONS as CSV_EXTENSIONS, Settings as CsvSettings, source as csv_source};
 pub use crate::delta_folder::refuse_delta_files;
 pub use crate::objects::{delete_all, if_found};
-pub use crate::parquet_file::{Bounds, Leaf, LeafSummary, Reader, Scan, Summary, Writer, remove_rows};
+pub use crate::parquet_file::{Bounds, Leaf, LeafSummary, Reader, Scan, Summary, Writer, check_nesting, remove_rows};
 pub use crate::parquet_source::{EXTENSIONS as PARQUET_EXTENSIONS, row_groups_in_window};

@@ -7,6 +7,7 @@ use highwater_core::arrow::array::{Array, AsArray};
 use highwater_core::arrow::datatypes::{DataType, Int8Type, Int16Type, Int32Type, Int64Type};
 use highwater_core::arrow::util::display::array_value_to_string;
 use highwater_core::storage::Location;
+use highwater_tabular::internal::check_nesting;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use serde::Deserialize;
@@ -38,6 +39,7 @@ pub(super) async fn read(log: &Location, names: &[String], keep: Keep) -> Result
 }
 
 fn decode(parquet: bytes::Bytes, keep: Keep, actions: &mut Actions) -> Result<(), Failure> {
+    check_nesting(&parquet)?;
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(parquet, options)?;
     let schema = builder.parquet_schema();

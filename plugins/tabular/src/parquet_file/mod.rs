@@ -13,6 +13,7 @@ mod summary;
 mod tests;
 mod writer;
 
+pub use format::nesting::check_nesting;
 pub use leaves::Leaf;
 pub use reader::{Bounds, Reader, Scan};
 pub use remove::remove_rows;

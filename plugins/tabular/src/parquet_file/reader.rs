@@ -8,7 +8,6 @@ use highwater_core::arrow::array::{ArrayRef, UInt64Array};
 use highwater_core::arrow::datatypes::{DataType, Fields, Schema, SchemaRef, TimeUnit};
 use highwater_core::sink::BatchStream;
 use highwater_core::storage::Location;
-use highwater_core::types::MAX_DEPTH;
 use highwater_core::{Error, Result};
 use parquet::arrow::arrow_reader::{
     ArrowReaderBuilder, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -18,7 +17,7 @@ use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::format::file::MAGIC;
-use super::format::nesting;
+use super::format::nesting::check_nesting;
 use super::input::{Input, damaged, read_error};
 use super::leaves::{Leaf, leaves, with_leaf_types};
 use super::summary::row_group_bounds;
@@ -214,6 +213,7 @@ impl Reader {
     }
 }
 
+/// The footer, with the eight bytes that end the file.
 async fn read_footer(input: &Input, size: u64) -> Result<bytes::Bytes> {
     let unfinished = |reason: &str| {
         damaged(reason).with_hint("if it is still being written, run again later or set `min_age`; else replace it")
@@ -228,17 +228,15 @@ async fn read_footer(input: &Input, size: u64) -> Result<bytes::Bytes> {
         _ => return Err(unfinished("it does not end in a footer")),
     };
     match tail.len().checked_sub(length + 8) {
-        Some(start) => Ok(tail.slice(start..start + length)),
-        None if length as u64 + 12 <= size => input.read(size - 8 - length as u64..size - 8).await,
+        Some(start) => Ok(tail.slice(start..)),
+        None if length as u64 + 12 <= size => input.read(size - 8 - length as u64..size).await,
         None => Err(damaged("its footer is longer than the file")),
     }
 }
 
-fn decode_footer(footer: &[u8], size: u64) -> Result<ArrowReaderMetadata> {
-    // A list or a map takes two groups, and the root is one.
-    if nesting::is_deeper_than(footer, 2 * MAX_DEPTH + 1) {
-        return Err(Error::data(format!("its columns nest deeper than {MAX_DEPTH} levels")));
-    }
+fn decode_footer(tail: &[u8], size: u64) -> Result<ArrowReaderMetadata> {
+    check_nesting(tail)?;
+    let footer = &tail[..tail.len() - 8];
     let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(footer).map_err(read_error)?);
     check_layout(&metadata, size)?;
     let plain = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
