@@ -32,8 +32,10 @@ impl ArrowFolder {
         Ok(self.0.store()?.get(self.0.join(name).path()).await?.bytes().await?)
     }
 
-    async fn create(&self, name: &str, content: Vec<u8>) -> Result<()> {
-        match self.0.store()?.put_opts(self.0.join(name).path(), content.into(), PutMode::Create.into()).await {
+    async fn create(&self, name: &str, content: Bytes) -> Result<()> {
+        match self.0.store()?.put_opts(self.0.join(name).path(), content.clone().into(), PutMode::Create.into()).await {
+            // A request that the client repeated may meet its own first try, and that is no conflict.
+            Err(object_store::Error::AlreadyExists { .. }) if self.get(name).await? == content => Ok(()),
             Err(object_store::Error::AlreadyExists { .. }) => Err(Error::conflict("another run committed first")),
             other => Ok(other.map(drop)?),
         }
@@ -77,7 +79,7 @@ impl Sink for ArrowFolder {
                 let mut writer = StreamWriter::try_new(Vec::new(), &request.schema)?;
                 writer.write(&batch)?;
                 let name = format!("data/{:032x}.arrows", fastrand::u128(..));
-                self.create(&name, writer.into_inner()?).await?;
+                self.create(&name, writer.into_inner()?.into()).await?;
                 files.push(name);
             }
         }
@@ -100,7 +102,7 @@ impl Sink for ArrowFolder {
             let document = String::from_utf8(state.document.to_vec()).map_err(Error::internal)?;
             manifest.states.insert(commit.pipeline.clone(), document);
         }
-        self.create(&format!("manifests/{}", manifest.number), serde_json::to_vec(&manifest)?).await
+        self.create(&format!("manifests/{}", manifest.number), serde_json::to_vec(&manifest)?.into()).await
     }
 }
 

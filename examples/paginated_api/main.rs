@@ -63,7 +63,7 @@ impl OrdersApi {
     async fn fetch(&self, ctx: &Context, token: Option<&str>) -> Result<Page> {
         let request = self.client.get(&self.options.url).bearer_auth(&self.options.api_key).query(&[("after", token)]);
         let body = async { request.send().await?.error_for_status()?.bytes().await };
-        let body = ctx.cancellation().run_until_cancelled(body).await.ok_or_else(Error::cancelled)?;
+        let body = ctx.until_cancelled(body).await?;
         Ok(serde_json::from_slice(&body.map_err(Error::io)?)?)
     }
 }

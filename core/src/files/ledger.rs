@@ -198,6 +198,11 @@ fn content_hash(ctx: &Context, location: Location, file: &FileInfo) -> Result<u1
 
 impl Draft {
     pub(crate) fn advance(&self, finish: &Finish<'_>) -> Result<Next> {
+        // Its file would be recorded as having no row in the window, and the rows of later steps would be lost.
+        if let Some(split) = finish.plan.splits.iter().find(|split| split.file.is_none()) {
+            return Err(Error::internal(format!("the source tracks files, but its split {} names none", split.label))
+                .with_hint("the plugin must make its splits with `Split::of_file` or `Split::with_file`"));
+        }
         let (pending, request) = (&self.0, finish.request);
         let mut new = pending.read_entries(finish);
         if new.is_empty() {

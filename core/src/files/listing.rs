@@ -40,7 +40,7 @@ pub(super) async fn alone(ctx: &Context, path: &Location) -> Result<Option<FileI
                 Err(error) => Err(Error::from(error)),
             }
         };
-        cancellable(ctx, head).await.map_err(|error| error.at(path))?
+        ctx.until_cancelled(head).await?.map_err(|error| error.at(path))?
     };
     Ok(file.map(version::mark_alone))
 }
@@ -52,7 +52,7 @@ pub(super) async fn folder(ctx: &Context, root: &Location, filter: Filter) -> Re
         Found { ctx: ctx.clone(), filter, outputs, files: Vec::new(), linked: Vec::new(), others: Vec::new() };
     match root.local_path().map(Path::to_owned) {
         Some(local) => found = tokio::task::spawn_blocking(move || found.on_disk(&local).map(|()| found)).await??,
-        None => cancellable(ctx, found.in_cloud(root)).await?,
+        None => ctx.until_cancelled(found.in_cloud(root)).await??,
     }
     if !found.others.is_empty() {
         found.others.sort_unstable();
@@ -96,10 +96,6 @@ pub(super) fn some_of(names: &[String]) -> String {
     format!("{} file{plural} ({}{more})", names.len(), names[..names.len().min(SAMPLES)].join(", "))
 }
 
-async fn cancellable<T>(ctx: &Context, work: impl Future<Output = Result<T>>) -> Result<T> {
-    ctx.cancellation().run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::cancelled()))
-}
-
 fn unreadable(path: &Path, error: &io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound => Error::io(format!("{} does not exist", path.display()))
@@ -108,6 +104,7 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
     }
 }
 
+/// A listing under way.
 struct Found {
     ctx: Context,
     filter: Filter,
@@ -116,6 +113,7 @@ struct Found {
     files: Vec<FileInfo>,
     /// Files that were reached through a link, with their real paths.
     linked: Vec<(FileInfo, PathBuf)>,
+    /// The names that were skipped for their extension.
     others: Vec<String>,
 }
 

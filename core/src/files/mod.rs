@@ -1,8 +1,9 @@
 //! What sources that read files share: listing, opening, decompressing, decoding text, and the ledger.
 //!
-//! In `plan`, [list](FileSet::list) the files, pass them through [`Plan::track_files`](crate::source::Plan::track_files),
-//! and make [splits](crate::source::Split::of_file) of those that come back. In `read`, [open](FileSet::open) the
-//! split's file.
+//! A source keeps a [`FileSet`]. In `plan` it calls [`FileSet::plan`], and makes
+//! [splits](crate::source::Split::of_file) of the files that come back. In `read` it [opens](FileSet::open) the
+//! [split's file](crate::source::ReadRequest::file). It may then [support](crate::source::Source::supports)
+//! [`Tracking::Files`](crate::source::Tracking::Files) too.
 
 mod compression;
 pub(crate) mod ledger;
@@ -29,6 +30,7 @@ pub use text::{is_byte_text, to_utf8};
 use self::compression::Compression;
 use self::pattern::{Filter, Glob};
 use crate::config::{PluginConfig, parse_duration};
+use crate::source::{Plan, PlanRequest};
 use crate::storage::Location;
 use crate::{Context, Result};
 
@@ -119,8 +121,8 @@ impl FileSet {
         self.path.written()
     }
 
-    /// The address under which [`file`](Self::file) finds each name; pass it to `track_files`, after
-    /// [listing](Self::list).
+    /// The folder that the names of the files start from. Ask after [listing](Self::list), which finds out whether
+    /// the path is a file.
     pub fn root(&self) -> &Location {
         match self.glob() {
             Some(glob) => &glob.root,
@@ -152,6 +154,15 @@ impl FileSet {
         }
         files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(files)
+    }
+
+    /// [Lists](Self::list) the files and [tracks](Plan::track_files) them. Returns a plan without splits, and the files
+    /// that need reading.
+    pub async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<(Plan, Vec<FileInfo>)> {
+        let listed = self.list(ctx).await?;
+        let mut plan = Plan::new(self.identity());
+        let unread = plan.track_files(ctx, request, Some(self.root()), listed).await?;
+        Ok((plan, unread))
     }
 
     /// Reads a file's content, decompressed. It ends at the listed size even if the file has grown, and fails if the

@@ -98,9 +98,9 @@ fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.'])
 }
 
-/// Turns `*.gz` into `*.[gG][zZ]`.
+/// Turns `*.gz` into `*.[gG][zZ]`, and likewise each choice of `*.{gz,zst}`.
 fn with_extension_in_any_case(part: &str) -> String {
-    let plain = part.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '.').len();
+    let plain = part.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || ".{,}".contains(c)).len();
     let (stem, extension) = part.split_at(part[plain..].find('.').map_or(part.len(), |dot| plain + dot));
     let either = |c: char| match c.is_ascii_alphabetic() {
         true => format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase()),

@@ -61,6 +61,8 @@ async fn a_path_is_a_file_a_folder_or_a_glob() {
     assert_eq!(names(&folder, "d/c.txt").await, ["c.txt"]);
     assert_eq!(names(&folder, "d/_x.json").await, ["_x.json"]);
     assert_eq!(names(&folder, "d/*.txt").await, ["c.txt"]);
+    assert_eq!(names(&folder, "d/*.{json,TXT}").await, ["a.json", "c.txt"]);
+    assert_eq!(names(&folder, "d/*.json{,.gz}").await, ["B.JSON.GZ", "a.json"]);
     assert_eq!(names(&folder, "d/**/*.json").await, ["a.json", "s/e.JSON"]);
     assert_eq!(names(&folder, "d/*/_log/*.json").await, ["s/_log/1.json"]);
     assert_eq!(names(&folder, "d/{s,t}").await, ["s/e.JSON"]);
@@ -207,6 +209,17 @@ async fn a_file_is_skipped_only_while_all_its_rows_are_known_to_be_below_the_win
     assert_eq!(read(Some(8), None, "a").await, ("9 unread".into(), false));
     assert_eq!(read(Some(8), None, "b").await, ("5 9 none unread".into(), true));
     assert_eq!(read(Some(7), None, "b").await, ("5 9 none unread".into(), false));
+}
+
+#[tokio::test]
+async fn a_split_that_names_no_file_is_refused_before_its_file_counts_as_read() {
+    let request = PlanRequest { tracking: Tracking::Watermark, window: window(None, None), ..PlanRequest::default() };
+    let mut plan = Plan::new("test").with_splits([Split::new("a")]);
+    plan.track_files(&Context::default(), &request, None, fixed(["a"])).await.unwrap();
+
+    let next = Finish { request: &request, plan: &plan, outcomes: &[SplitOutcome::default()] }.as_planned();
+
+    assert!(next.unwrap_err().message().contains("its split a names none"));
 }
 
 #[tokio::test]

@@ -46,8 +46,9 @@ pub trait Sink: Send + Sync {
     ///
     /// Fails with [`ErrorKind::Conflict`](crate::ErrorKind::Conflict), having published nothing, if the pipeline's
     /// state is no longer the one in [`Commit::target`], or if someone else's change makes this commit wrong. The engine
-    /// then deletes the staged files, so an unknown outcome must never be reported as a conflict. It ignores
-    /// cancellation.
+    /// then [discards](Self::discard) the receipts, so an unknown outcome must never be reported as a conflict.
+    ///
+    /// It ignores cancellation, and refuses a [`WriteKind`] that it does not know.
     async fn commit(&self, ctx: &Context, commit: &Commit) -> Result<()>;
 
     /// Removes staged data that will never be committed. The default leaves it.
@@ -240,7 +241,7 @@ pub struct CleanRequest {
 }
 
 /// What [`Sink::clean`] deleted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct Cleaned {
     /// How many files.

@@ -25,7 +25,8 @@ pub type ChunkStream = BoxStream<'static, Result<Chunk>>;
 
 /// A place that rows come from.
 ///
-/// The engine calls it on worker threads of its own, so decoding may be done right in the stream.
+/// The engine calls it on worker threads of its own, so decoding may be done right in the stream. A source that reads
+/// files starts from the [`files`](crate::files) module.
 #[async_trait]
 pub trait Source: Send + Sync {
     /// Divides what has to be read into splits. It changes nothing, and may be called several times in a run.
@@ -35,11 +36,15 @@ pub trait Source: Send + Sync {
 
     /// Streams the rows of one split.
     ///
-    /// May run on another machine, and more than once, so the request alone must fix which rows are in range.
+    /// May run more than once, and on another machine, in an instance that never planned. So the request alone must
+    /// fix which rows are in range.
+    ///
     /// Batches may have more columns or wider types than earlier ones: the engine unifies them.
     async fn read(&self, ctx: &Context, request: &ReadRequest) -> Result<ChunkStream>;
 
-    /// Gives the cursor to commit, once the splits are read.
+    /// Gives the cursor to commit, once the splits are read. It is not called under [`Tracking::None`].
+    ///
+    /// The commit comes afterwards and may fail, so this is no place to acknowledge or delete what was read.
     ///
     /// The default is the cursor of the plan, or its ledger if it [tracks files](Plan::track_files).
     async fn finish(&self, _ctx: &Context, finish: &Finish<'_>) -> Result<Next> {
@@ -47,6 +52,8 @@ pub trait Source: Send + Sync {
     }
 
     /// Whether the source can keep track of its progress in this way. It does no I/O.
+    ///
+    /// The default is [`Tracking::None`] and [`Tracking::Watermark`], which ask nothing of the source.
     fn supports(&self, tracking: Tracking) -> bool {
         matches!(tracking, Tracking::None | Tracking::Watermark)
     }
@@ -63,7 +70,8 @@ pub trait Source: Send + Sync {
 
     /// Names the place of a row for an error, such as `orders.jsonl, line 7`.
     ///
-    /// `row` counts the rows in the split's batches, from 0. The default names the split and the row.
+    /// `row` counts the rows in the split's batches, from 0. It is asked only for an error that fails the run, so it may
+    /// read the split again. With `None`, the engine names the split and the row.
     async fn locate(&self, _ctx: &Context, _request: &ReadRequest, _row: u64) -> Option<String> {
         None
     }
@@ -87,7 +95,7 @@ pub enum Chunk {
     Rows(RecordBatch),
     /// One record that could not be read. The engine fails or skips, as `on_malformed` says.
     Malformed(Malformed),
-    /// Passed to [`Source::finish`]. The last one counts.
+    /// What the read found out, for [`Source::finish`]. The last one counts.
     Note(Value),
 }
 

@@ -24,7 +24,7 @@ pub enum Tracking {
     None,
     /// By a watermark. A cursor, such as a ledger, only saves work.
     Watermark,
-    /// Each file is loaded once. The source calls [`Plan::track_files`].
+    /// Each file is loaded once. The source calls [`FileSet::plan`](crate::files::FileSet::plan) or [`Plan::track_files`].
     Files,
     /// The source owns its position, and reads what comes after its cursor.
     Cursor,
@@ -153,9 +153,11 @@ impl Plan {
 
     /// Keeps a ledger of `files`, which are all that the source has, and returns those that need reading.
     ///
-    /// Every split of a returned file must [name it](Split::with_file). A returned file that gets no split counts as
-    /// having no row in the window. `location` is where the files are, so that a file whose time alone has changed
-    /// can be told from one with new content. Pass `None` for files that never change under one name and version.
+    /// The ledger takes the place of the plan's [`cursor`](Self::cursor). Every split must
+    /// [name its file](Split::with_file), and a returned file that gets no split counts as having no row in the window.
+    ///
+    /// `location` is the folder of the files, so that a file whose time alone has changed can be told from one with new
+    /// content. Pass `None` for files that never change under one name and version.
     pub async fn track_files(
         &mut self,
         ctx: &Context,
@@ -211,7 +213,7 @@ impl Finish<'_> {
 pub struct Next {
     /// The cursor to commit. `None` keeps the last one.
     pub cursor: Option<Cursor>,
-    /// Commit, then plan again from the new cursor: there is more.
+    /// Commit, then plan again from the new cursor: there is more. It has no effect unless the cursor has moved.
     pub again: bool,
 }
 

@@ -101,4 +101,9 @@ impl ReadRequest {
     pub fn new(split: Split) -> Self {
         Self { split, shared: Arc::default(), types: Arc::new(Schema::empty()) }
     }
+
+    /// The split's [`file`](Split::file), for a source whose splits all have one.
+    pub fn file(&self) -> Result<&FileInfo> {
+        self.split.file.as_ref().ok_or_else(|| Error::internal(format!("the split {} names no file", self.split.label)))
+    }
 }

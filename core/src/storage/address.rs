@@ -7,7 +7,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, Result};
 
-const AZURE_DOMAINS: [&str; 2] = ["core.windows.net", "fabric.microsoft.com"];
+const AZURE_DOMAINS: [&str; 4] =
+    ["core.windows.net", "core.chinacloudapi.cn", "core.usgovcloudapi.net", "fabric.microsoft.com"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Provider {
@@ -135,13 +136,12 @@ fn bucket(provider: Provider, authority: &str) -> Result<Bucket> {
         Some((container, host)) => {
             let host = host.to_lowercase();
             let account = host.split_once(".dfs.").or_else(|| host.split_once(".blob."));
-            let known = |domain: &str| AZURE_DOMAINS.contains(&domain) || is_sovereign(domain);
-            let account =
-                account.filter(|(_, domain)| provider == Provider::Azure && known(domain)).ok_or_else(|| {
-                    Error::config(format!("`{host}` is not the host of an Azure storage account or of OneLake"))
-                        .with_hint("write abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
-                })?;
-            (container, Some((account.0.to_owned(), account.1.to_owned())))
+            let account = account.filter(|(_, domain)| provider == Provider::Azure && AZURE_DOMAINS.contains(domain));
+            let (account, domain) = account.ok_or_else(|| {
+                Error::config(format!("`{host}` is not the host of an Azure storage account or of OneLake"))
+                    .with_hint("write abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
+            })?;
+            (container, Some((account.to_owned(), domain.to_owned())))
         }
     };
     if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-_.$".contains(c)) {
@@ -149,10 +149,6 @@ fn bucket(provider: Provider, authority: &str) -> Result<Bucket> {
             .with_hint("for a OneLake workspace whose name has spaces, use the GUIDs of the workspace and the item"));
     }
     Ok(Bucket { provider, name: name.to_owned(), account })
-}
-
-fn is_sovereign(domain: &str) -> bool {
-    matches!(domain, "core.chinacloudapi.cn" | "core.usgovcloudapi.net")
 }
 
 fn decode(text: &str) -> Result<String> {

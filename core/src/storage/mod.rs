@@ -155,7 +155,8 @@ impl Location {
 
     /// The whole disk, bucket or container. It is made once, shared by clones and joins, and creates nothing by itself.
     ///
-    /// On a local disk a write that has returned is synced, with the folders that lead to it.
+    /// On a local disk a write that has returned is synced, with the folders that lead to it. There
+    /// `PutMode::Create` is atomic, and `PutMode::Update` is not available.
     pub fn store(&self) -> Result<Arc<dyn ObjectStore>> {
         if !self.exact {
             return Err(Error::config(format!("the path {:?} has a control character or is not UTF-8", self.written))

@@ -165,6 +165,8 @@ impl Driver<'_> {
             let source = (self.open)()?;
             let plan = source.plan(&self.ctx, &request).await?;
             expect(!plan.identity.is_empty(), "a plan has an identity")?;
+            let keeps_ledger = request.tracking != Tracking::Files || plan.ledger.is_some() || plan.splits.is_empty();
+            expect(keeps_ledger, "a source that supports `Tracking::Files` tracks its files")?;
             let mut outcomes = Vec::new();
             // Last first, since no split may depend on those before it having been read.
             for index in (0..plan.splits.len()).rev() {

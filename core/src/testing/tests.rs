@@ -21,6 +21,7 @@ enum Fault {
     DropsNulls,
     DropsTheUpperBound,
     RepeatsTheLastRow,
+    KeepsNoLedger,
     NeverCompares,
     PublishesEarly,
     OverwriteAppends,
@@ -58,7 +59,7 @@ impl Source for Numbers {
     }
 
     fn supports(&self, tracking: Tracking) -> bool {
-        tracking != Tracking::Files
+        tracking != Tracking::Files || self.0 == Fault::KeepsNoLedger
     }
 }
 
@@ -69,6 +70,7 @@ async fn a_source_that_loses_or_repeats_rows_is_caught() {
         (Fault::DropsNulls, Some("has all its rows")),
         (Fault::DropsTheUpperBound, Some("has all its rows")),
         (Fault::RepeatsTheLastRow, Some("no row again")),
+        (Fault::KeepsNoLedger, Some("tracks its files")),
     ] {
         let case = SourceCase::new(4).with_watermark("n", "long");
         assert_verdict(check_source(|| Ok(Arc::new(Numbers(fault))), case).await, broken);
