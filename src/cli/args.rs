@@ -4,9 +4,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::config::parse_duration;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
+
+use crate::config::parse_duration;
 
 const EXIT_STATUS: &str = "Exit status: 0 success, 1 failure, 2 bad config or usage, 3 another run committed first.";
 

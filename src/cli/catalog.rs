@@ -1,12 +1,12 @@
 //! `highwater plugins`, `schema` and `completions`: what this program can do.
 
-use crate::registry::{self, Plugin};
-use crate::{Error, Result, config};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::args::Cli;
 use super::{console, text};
+use crate::registry::{self, Plugin};
+use crate::{Error, Result, config};
 
 pub(super) fn plugins(name: Option<&str>) -> Result<()> {
     let plugins = registry::plugins();

@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
-use crate::{Error, Result};
 use serde::Serialize;
 
 use super::{logging, progress, text};
+use crate::{Error, Result};
 
 static STDOUT_FAILURE: OnceLock<Error> = OnceLock::new();
 

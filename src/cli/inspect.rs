@@ -1,11 +1,10 @@
 //! `highwater check`, `preview` and `layout`. None of them writes.
 
+use super::{Exit, args, console, pipelines, text};
 use crate::arrow::array::RecordBatch;
 use crate::arrow::datatypes::{DataType, Field};
 use crate::arrow::util::display::{ArrayFormatter, FormatOptions};
-use crate::{Context, Error, Pipeline, Preview, Result};
-
-use super::{Exit, args, console, pipelines, text};
+use crate::{Context, Error, Pipeline, Preview, Result, types};
 
 const WIDEST_CELL: usize = 40;
 
@@ -78,28 +77,11 @@ fn list_column(field: &Field, depth: usize, rows: &mut Vec<[String; 2]>) {
     }
 }
 
-/// The type as `source.columns` spells it.
+/// The type in which the column is stored, as `source.columns` spells it.
 fn type_name(data_type: &DataType) -> String {
-    use DataType::*;
     match data_type {
-        Null => "no value yet".into(),
-        Int8 => "tinyint".into(),
-        Int16 => "smallint".into(),
-        Int32 => "int".into(),
-        Int64 => "bigint".into(),
-        Float32 => "float".into(),
-        Float64 => "double".into(),
-        Utf8 | LargeUtf8 | Utf8View => "string".into(),
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "binary".into(),
-        Date32 | Date64 => "date".into(),
-        Timestamp(_, Some(_)) => "timestamp".into(),
-        Timestamp(_, None) => "timestamp_ntz".into(),
-        Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
-        List(item) | LargeList(item) => format!("array<{}>", type_name(item.data_type())),
-        Dictionary(_, values) => type_name(values),
-        Struct(_) => "struct".into(),
-        Map(..) => "map".into(),
-        other => other.to_string().to_lowercase(),
+        DataType::Null => "no value yet".into(),
+        other => types::sql_name(types::storable(other).as_ref().unwrap_or(other)),
     }
 }
 

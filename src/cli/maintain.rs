@@ -1,9 +1,9 @@
 //! `highwater maintain`.
 
-use crate::{Context, MaintainOptions, MaintainReport, Result};
 use indicatif::HumanBytes;
 
 use super::{Exit, args, console, pipelines, text};
+use crate::{Context, MaintainOptions, MaintainReport, Result};
 
 pub(super) async fn maintain(ctx: &Context, args: args::Maintain) -> Result<Exit> {
     let mut options = MaintainOptions::default();

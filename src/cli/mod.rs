@@ -27,10 +27,10 @@ mod text;
 
 use std::process::ExitCode;
 
-use crate::{Context, Error, ErrorKind, Result};
 use clap::Parser;
 
 use self::args::{Cli, Command};
+use crate::{Context, Error, ErrorKind, Result};
 
 /// Runs the command that the process was given. It starts its own runtime, sets the global logger, and handles Ctrl-C
 /// and SIGTERM.

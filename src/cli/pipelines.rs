@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::args::{File, Files, Layers};
 use crate::config::{LoadOptions, PipelineConfig};
 use crate::{Context, Error, Pipeline, Result};
-
-use super::args::{File, Files, Layers};
 
 const EXTENSIONS: [&str; 4] = ["yaml", "yml", "toml", "json"];
 
@@ -39,7 +38,9 @@ pub(super) fn all(ctx: &Context, args: &Files) -> Result<Vec<Entry>> {
 
 fn load(ctx: &Context, file: PathBuf, layers: &Layers) -> Entry {
     let mut options = LoadOptions::default();
-    (options.profile, options.overrides, options.environment) = (layers.profile.clone(), layers.set.clone(), true);
+    options.profile = layers.profile.clone();
+    options.overrides = layers.set.clone();
+    options.environment = true;
     let config = PipelineConfig::load(&file, &options);
     let name = match &config {
         Ok(config) => config.name.clone(),

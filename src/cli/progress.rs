@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::{Event, Observer, Phase};
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
 
 use super::{logging, text};
+use crate::{Event, Observer, Phase};
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 

@@ -1,18 +1,20 @@
 //! `highwater run`.
 
-use crate::{Context, Error, Report, Result, RunOptions};
 use futures::{StreamExt, stream};
 use indicatif::HumanCount;
 
 use super::pipelines::{self, Entry};
 use super::progress::Bar;
 use super::{Exit, args, console, text};
+use crate::{Context, Error, Report, Result, RunOptions};
 
 pub(super) async fn run(ctx: &Context, args: args::Run) -> Result<Exit> {
     let mut options = RunOptions::default();
-    (options.dry_run, options.full_refresh, options.allow_existing) =
-        (args.dry_run, args.full_refresh, args.allow_existing);
-    (options.from, options.to) = (args.from, args.to);
+    options.dry_run = args.dry_run;
+    options.full_refresh = args.full_refresh;
+    options.allow_existing = args.allow_existing;
+    options.from = args.from;
+    options.to = args.to;
 
     let entries = match pipelines::all(ctx, &args.files) {
         Err(error) if args.json => return console::print_json(&Report::failed("", error.clone())).and(Err(error)),

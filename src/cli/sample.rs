@@ -1,12 +1,14 @@
 //! Reading rows straight from a source, outside any pipeline.
 
+use futures::TryStreamExt;
+use serde_json::Value;
+
 use crate::arrow::array::{Array, RecordBatch};
 use crate::arrow::datatypes::SchemaRef;
 use crate::arrow::util::display::array_value_to_string;
 use crate::config::PluginConfig;
 use crate::source::{Chunk, Malformed, PlanRequest, ReadRequest};
 use crate::{Context, Result, registry};
-use futures::TryStreamExt;
 
 pub(super) struct Sample {
     /// Empty if the source learns its columns by reading.
@@ -15,6 +17,7 @@ pub(super) struct Sample {
     pub keys: Vec<String>,
     pub batches: Vec<RecordBatch>,
     pub malformed: Vec<Malformed>,
+    pub notes: Vec<Value>,
 }
 
 impl Sample {
@@ -27,7 +30,8 @@ impl Sample {
 pub(super) async fn read(ctx: &Context, config: &PluginConfig, most_splits: usize, most_rows: usize) -> Result<Sample> {
     let source = registry::source(config)?;
     let plan = source.plan(ctx, &PlanRequest::default()).await?;
-    let mut sample = Sample { schema: plan.schema, keys: plan.keys, batches: Vec::new(), malformed: Vec::new() };
+    let mut sample =
+        Sample { schema: plan.schema, keys: plan.keys, batches: Vec::new(), malformed: Vec::new(), notes: Vec::new() };
     let (shared, step) = (std::sync::Arc::new(plan.shared), plan.splits.len().div_ceil(most_splits).max(1));
     for split in plan.splits.into_iter().step_by(step) {
         let mut request = ReadRequest::new(split);
@@ -45,6 +49,7 @@ pub(super) async fn read(ctx: &Context, config: &PluginConfig, most_splits: usiz
                     sample.malformed.push(record);
                     left -= 1;
                 }
+                Some(Chunk::Note(note)) => sample.notes.push(note),
                 Some(_) => {}
                 None => break,
             }

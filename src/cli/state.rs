@@ -1,9 +1,8 @@
 //! `highwater state`.
 
-use crate::{Context, Result, SetStateOptions, StateSummary};
-
 use super::args::{State, Stateful};
 use super::{console, import, pipelines, text};
+use crate::{Context, Result, SetStateOptions, StateSummary};
 
 pub(super) async fn state(ctx: &Context, command: State) -> Result<()> {
     let open = |of: &Stateful| pipelines::one(ctx, &of.file);

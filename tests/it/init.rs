@@ -208,6 +208,17 @@ fn records_that_an_object_wraps_are_found() {
 }
 
 #[test]
+fn a_records_path_that_another_file_lacks_is_left_out() {
+    let project = Project::new();
+    project.write("in/a.json", r#"{"id": 1, "lines": [{"n": 1}]}"#);
+    project.write("in/b.json", r#"{"id": 2}"#);
+
+    init_and_run(&project, &["in"], &[]);
+
+    assert_eq!(project.table("lake/pipeline").column("id"), [1, 2]);
+}
+
+#[test]
 fn several_01_levels_are_pointed_out() {
     let project = Project::new();
     project.write("r.cpy", "01 DETAIL. 05 A PIC XX.\n01 TRAILER. 05 B PIC XX.\n");

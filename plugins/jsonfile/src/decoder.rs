@@ -70,6 +70,7 @@ pub(crate) struct Decoder {
     buffer_bytes: usize,
     /// The input has nothing more.
     complete: bool,
+    /// What is unread is incomplete, so more input must come first.
     starved: bool,
     done: bool,
     /// The place of the first unread byte.
@@ -80,7 +81,7 @@ pub(crate) struct Decoder {
     warnings_given: usize,
     ready: VecDeque<Item>,
     /// If set, the place of each row is added to it.
-    pub places: Option<Vec<Place>>,
+    places: Option<Vec<Place>>,
     /// If the only record so far stood at the top level: its first list of objects.
     pub wrapped: Option<String>,
 }
@@ -133,6 +134,19 @@ impl Decoder {
         Ok(self.ready.pop_front())
     }
 
+    /// Reads on until it has passed `row` rows, and gives the place of the next.
+    pub fn place_of(&mut self, mut row: usize) -> Option<Place> {
+        loop {
+            self.places = Some(Vec::new());
+            self.next().ok()??;
+            let places = self.places.take()?;
+            match places.get(row) {
+                Some(place) => return Some(*place),
+                None => row -= places.len(),
+            }
+        }
+    }
+
     fn fill(&mut self) -> Result<()> {
         self.buffer.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
@@ -174,7 +188,7 @@ impl Decoder {
     fn pass(&mut self, bytes: &[u8]) -> Pass {
         (self.parser.tally.stale, self.parser.tally.items) = (false, 0);
         let mut pass = Pass::default();
-        let mut scanner = Scanner::new(bytes, 0);
+        let mut scanner = Scanner::new(bytes);
         let mut valid_end = 0;
         loop {
             let first = scanner.peek();
@@ -284,8 +298,8 @@ impl Decoder {
     fn deliver(&mut self, bytes: &[u8], mut pass: Pass) -> Result<()> {
         let rows = pass.starts.len();
         if self.root.cells(rows) > MOST_CELLS + bytes.len() {
-            let complaint = fault::stopped(Stop::TooSparse, &Scanner::new(bytes, 0), false);
-            pass = Pass { fatal: Some((pass.starts.last().copied().unwrap_or(0), complaint)), ..Pass::default() };
+            let at = pass.starts.last().copied().unwrap_or(0);
+            pass = Pass { fatal: Some((at, fault::too_sparse())), ..Pass::default() };
             self.done = true;
         }
         let walker = |mut place: Place| {

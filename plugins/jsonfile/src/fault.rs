@@ -1,14 +1,14 @@
 //! What is said about input that is odd or wrong, and where in the file it is.
 
 use highwater_core::Error;
-use highwater_core::arrow::datatypes::DataType;
-use highwater_core::types::{Binding, MAX_COLUMNS, MAX_DEPTH};
+use highwater_core::types::{Binding, MAX_COLUMNS, MAX_DEPTH, sql_name};
 
 use crate::column::Column;
 use crate::record::TYPED_DEPTH;
 use crate::scan::{Scanner, Stop, is_blank};
 
 const SKIP: &str = "set `source.on_malformed: skip` to leave such records out";
+const AS_JSON: &str = "give the column that holds them the type `json` under `source.columns`";
 
 /// A place in the text of a split.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -98,32 +98,13 @@ pub(crate) fn excerpt(bytes: &[u8]) -> String {
 
 pub(crate) fn misfit(column: &Column, value: &[u8]) -> Complaint {
     let path = &column.path;
-    let type_name = column.known.as_ref().map_or_else(String::new, |field| type_name(field.data_type()));
+    let type_name = column.known.as_ref().map_or_else(String::new, |field| sql_name(field.data_type()));
     let declared = column.known.as_ref().is_some_and(|field| Binding::of(field) == Binding::Declared);
     let owner = if declared { "`source.columns`" } else { "the target" };
     Complaint::new(
         format!("column `{path}` holds {}, which does not fit its type in {owner}, {type_name}", excerpt(value)),
         format!("give `{path}` a wider type under `source.columns` and run with --full-refresh, or {SKIP}"),
     )
-}
-
-fn type_name(data_type: &DataType) -> String {
-    match data_type {
-        DataType::Int8 => "tinyint",
-        DataType::Int16 => "smallint",
-        DataType::Int32 => "int",
-        DataType::Int64 => "bigint",
-        DataType::Float32 => "float",
-        DataType::Float64 => "double",
-        DataType::Date32 => "date",
-        DataType::Timestamp(..) => "timestamp",
-        DataType::Struct(_) => "struct",
-        DataType::List(_) => "array",
-        DataType::Map(..) => "map",
-        DataType::Decimal128(precision, scale) => return format!("decimal({precision},{scale})"),
-        other => return other.to_string().to_lowercase(),
-    }
-    .to_owned()
 }
 
 pub(crate) fn not_an_object(value: &[u8]) -> Complaint {
@@ -155,9 +136,15 @@ pub(crate) fn too_large(most: usize) -> Complaint {
     )
 }
 
+pub(crate) fn too_sparse() -> Complaint {
+    Complaint::new(
+        "a record has lists of so many objects with different keys that its columns would not fit in memory",
+        AS_JSON,
+    )
+}
+
 /// Why `scanner` stopped. Unless the record can be `skipped`, that is not offered as a cure.
 pub(crate) fn stopped(stop: Stop, scanner: &Scanner, skipped: bool) -> Complaint {
-    const AS_JSON: &str = "give the column that holds them the type `json` under `source.columns`";
     let cure = if skipped {
         format!("correct the record, or {SKIP}")
     } else {
@@ -172,10 +159,7 @@ pub(crate) fn stopped(stop: Stop, scanner: &Scanner, skipped: bool) -> Complaint
             format!("the records have more than the limit of {MAX_COLUMNS} columns"),
             format!("if some keys are data, such as ids, {AS_JSON}"),
         ),
-        Stop::TooSparse => Complaint::new(
-            "a record has lists of so many objects with different keys that its columns would not fit in memory",
-            AS_JSON,
-        ),
+        Stop::TooSparse => too_sparse(),
         Stop::End | Stop::Misfit => Complaint::new(cut_short().reason, cure),
         Stop::Syntax => {
             let (before, rest) = scanner.bytes.split_at(scanner.at);

@@ -1,8 +1,7 @@
 //! Parsing one record into the columns, and widening them where it does not fit.
 
 use highwater_core::arrow::datatypes::{DataType, Field, Fields};
-use highwater_core::types::number::Number;
-use highwater_core::types::{Binding, MAX_COLUMNS, MAX_DEPTH};
+use highwater_core::types::{Binding, MAX_COLUMNS, MAX_DEPTH, Number};
 
 use crate::column::{Column, Rule, Values, last};
 use crate::fault::{self, Complaint, Oddity};

@@ -1,7 +1,6 @@
 //! The tokens of JSON, read from a buffer that may end anywhere.
 
-use highwater_core::types::MAX_DEPTH;
-use highwater_core::types::number::Number;
+use highwater_core::types::{MAX_DEPTH, Number};
 
 /// Why a value was not read. It is one byte, so that the parser's results travel in a register.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,8 +33,8 @@ pub(crate) fn is_blank(byte: u8) -> bool {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(bytes: &'a [u8], at: usize) -> Self {
-        Self { bytes, at, expected: "", lone_surrogate: false }
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, at: 0, expected: "", lone_surrogate: false }
     }
 
     #[cold]

@@ -1,9 +1,8 @@
 //! The `jsonfile` source: planning splits, and naming the places in them.
 
-use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use highwater_core::config::PluginConfig;
@@ -22,16 +21,12 @@ const EXTENSIONS: &[&str] = &["json", "jsonl", "ndjson", "jsonlines", "ldjson", 
 const RANGE_BYTES: u64 = 32 << 20;
 /// The text of one batch: small enough to stay in the processor's cache while it is parsed.
 const BUFFER_BYTES: u64 = 1 << 20;
-/// The places that one reading for `locate` keeps, and how many readings are kept.
-const LOCATED_ROWS: usize = 1 << 16;
-const LOCATED_SPLITS: usize = 16;
 
 /// JSON Lines, JSON arrays and concatenated objects.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub(crate) struct Options {
     #[serde(flatten)]
-    #[expect(dead_code, reason = "`FileSet` reads these keys")]
-    files: FileOptions,
+    _files: FileOptions,
     /// Where the array of records sits in a wrapping object, such as `data.items`.
     #[serde(default)]
     records_path: Option<String>,
@@ -42,30 +37,12 @@ pub(crate) fn build(config: &PluginConfig) -> Result<Arc<dyn Source>> {
     let path = if written == "$" { "" } else { written.strip_prefix("$.").unwrap_or(&written) };
     let path = path.strip_suffix("[*]").or(path.strip_suffix("[]")).unwrap_or(path);
     let files = FileSet::from_config(config, EXTENSIONS)?;
-    Ok(Arc::new(JsonFiles { files, records_path: path.to_owned(), located: Mutex::default() }))
+    Ok(Arc::new(JsonFiles { files, records_path: path.to_owned() }))
 }
 
 struct JsonFiles {
     files: FileSet,
     records_path: String,
-    /// The engine may ask for the place of every row it skips, and each answer would cost a reading of the split.
-    located: Mutex<VecDeque<Located>>,
-}
-
-/// The places of some consecutive rows.
-struct Located {
-    request: ReadRequest,
-    first_row: u64,
-    lines_before: u64,
-    places: Vec<Place>,
-}
-
-impl Located {
-    fn describe(&self, request: &ReadRequest, row: u64) -> Option<String> {
-        let place = self.places.get(usize::try_from(row.checked_sub(self.first_row)?).ok()?)?;
-        let same = self.request.split == request.split && self.request.types == request.types;
-        same.then(|| place.describe(&request.split.label, self.lines_before))
-    }
 }
 
 impl JsonFiles {
@@ -78,7 +55,7 @@ impl JsonFiles {
     }
 
     async fn open(&self, ctx: &Context, request: &ReadRequest) -> Result<Reading> {
-        let file = request.split.file.clone().ok_or_else(|| Error::internal("a JSON split names no file"))?;
+        let file = request.file()?.clone();
         let range: Option<Range<u64>> = request.split.parse()?;
         let (reader, range) = match range {
             Some(range) => (self.files.open_range(ctx, &file, range.start..file.size).await?, range),
@@ -87,32 +64,20 @@ impl JsonFiles {
                 (text.map_err(|error| named(error, &file))?, 0..u64::MAX)
             }
         };
+        // A small file gets a small buffer.
         let text_bytes = if file.is_compressed() { file.size.saturating_mul(16) } else { file.size + 1 };
         let buffer_bytes = text_bytes.clamp(1 << 10, BUFFER_BYTES) as usize;
         let input = Segment::new(reader, range)?;
         let decoder = Decoder::new(ctx, input, request.types.fields(), &self.records_path, buffer_bytes);
         Ok(Reading { ctx: ctx.clone(), files: self.files.clone(), file, decoder, lines_before: None })
     }
-
-    async fn read_places(&self, ctx: &Context, request: &ReadRequest, first_row: u64) -> Result<Located> {
-        let mut reading = self.open(ctx, request).await?;
-        let (mut places, mut passed) = (Vec::new(), 0);
-        reading.decoder.places = Some(Vec::new());
-        while places.len() < LOCATED_ROWS && reading.decoder.next()?.is_some() {
-            let found = reading.decoder.places.replace(Vec::new()).unwrap_or_default();
-            places.extend(found.iter().skip(first_row.saturating_sub(passed) as usize));
-            passed += found.len() as u64;
-        }
-        Ok(Located { request: request.clone(), first_row, lines_before: reading.lines_before().await?, places })
-    }
 }
 
 #[async_trait]
 impl Source for JsonFiles {
     async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<Plan> {
-        let mut plan = Plan::new(self.files.identity());
-        let listed = self.files.list(ctx).await?;
-        for file in plan.track_files(ctx, request, Some(self.files.root()), listed).await? {
+        let (mut plan, unread) = self.files.plan(ctx, request).await?;
+        for file in unread {
             let count = (file.size + RANGE_BYTES / 2) / RANGE_BYTES;
             if count < 2 || request.whole_files || file.is_compressed() || !self.has_seams(ctx, &file).await? {
                 plan.splits.push(Split::of_file(&file, 0));
@@ -138,16 +103,9 @@ impl Source for JsonFiles {
     }
 
     async fn locate(&self, ctx: &Context, request: &ReadRequest, row: u64) -> Option<String> {
-        let kept = || self.located.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(place) = kept().iter().find_map(|located| located.describe(request, row)) {
-            return Some(place);
-        }
-        let located = self.read_places(ctx, request, row).await.ok()?;
-        let place = located.describe(request, row);
-        let mut kept = kept();
-        kept.truncate(LOCATED_SPLITS - 1);
-        kept.push_front(located);
-        place
+        let mut reading = self.open(ctx, request).await.ok()?;
+        let place = reading.decoder.place_of(usize::try_from(row).ok()?)?;
+        reading.describe(place).await.ok()
     }
 }
 
@@ -163,14 +121,7 @@ struct Reading {
 impl Reading {
     async fn next(&mut self) -> Result<Option<Chunk>> {
         let Some(item) = self.decoder.next().map_err(|error| named(error, &self.file))? else {
-            if let Some(path) = self.decoder.wrapped.as_ref().filter(|_| self.decoder.start() == 0) {
-                self.ctx.warn(format!(
-                    "a file of {} holds a single object, which is loaded as one row; if the rows are the items of \
-                     `{path}`, set `source.records_path: {path}`",
-                    self.files.identity()
-                ));
-            }
-            return Ok(None);
+            return Ok(self.advise_records_path());
         };
         Ok(Some(match item {
             Item::Rows(batch) => Chunk::Rows(batch),
@@ -181,6 +132,18 @@ impl Reading {
             }
             Item::Fatal(place, complaint) => return Err(complaint.into_error().at(self.describe(place).await?)),
         }))
+    }
+
+    /// Once a file has turned out to be one object around a list of objects: warns, and gives the `records_path` that
+    /// would read them as a note, which `highwater init` takes up.
+    fn advise_records_path(&mut self) -> Option<Chunk> {
+        let path = self.decoder.wrapped.take().filter(|_| self.decoder.start() == 0)?;
+        self.ctx.warn(format!(
+            "a file of {} holds a single object, which is loaded as one row; if the rows are the items of `{path}`, \
+             set `source.records_path: {path}`",
+            self.files.identity()
+        ));
+        Some(Chunk::Note(serde_json::json!({"records_path": path})))
     }
 
     async fn describe(&mut self, place: Place) -> Result<String> {

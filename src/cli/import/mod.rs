@@ -3,13 +3,12 @@
 mod onetl;
 mod weevr;
 
+use super::args::{Import, Tool};
+use super::console;
 use crate::arrow::array::{Array, StringArray};
 use crate::config::Load;
 use crate::watermark::CodecOptions;
 use crate::{Context, Error, Pipeline, Result, registry};
-
-use super::args::{Import, Tool};
-use super::console;
 
 /// What weevr calls the watermark when it follows a Delta change feed.
 const FEED_COLUMN: &str = "_commit_version";

@@ -3,11 +3,11 @@
 use std::io::Read;
 use std::path::Path;
 
-use crate::{Error, Result, files};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::Foreign;
+use crate::{Error, Result, files};
 
 #[derive(Deserialize)]
 struct Saved<Value> {

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::PluginConfig;
-use crate::{Context, Error, Pipeline, Result};
-
 use super::Foreign;
 use crate::cli::sample;
+use crate::config::PluginConfig;
+use crate::{Context, Error, Pipeline, Result};
 
 /// For each thread, its fields.
 type Threads = BTreeMap<String, BTreeMap<String, String>>;

@@ -6,11 +6,11 @@ use super::yaml::Yaml;
 const PRESETS: [(&str, &str); 3] =
     [("iuuc_operat_flag", "sap_slt"), ("odq_changemode", "sap_odp"), ("__operation_type", "sap_datasphere")];
 
-/// Without underscores.
+/// The usual names of an operation column, without underscores.
 const NAMES: [&str; 9] =
     ["op", "opflag", "optype", "operation", "operationflag", "operationtype", "changetype", "cdcop", "cdcoperation"];
 
-/// Each key, its usual values, and those that fill in for an operation that the sample lacks: a letter or a word.
+/// Each key with its usual values. The first two, a letter and a word, fill in for an operation that the sample lacks.
 const OPERATIONS: [(&str, &[&str]); 3] = [
     ("insert_value", &["i", "insert", "c", "create", "r"]),
     ("update_value", &["u", "update", "upsert"]),

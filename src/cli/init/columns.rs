@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::arrow::array::{Array, AsArray, new_empty_array};
 use crate::arrow::datatypes::DataType;
-use crate::watermark::{FormatGuess, guess_formats};
-
 use crate::cli::sample::{self, Sample};
+use crate::watermark::{FormatGuess, guess_formats};
 
 /// Parts of a name that say that a row is stamped when it changes, when it is made, or with some time.
 const CHANGED: &[&str] =

@@ -1,8 +1,11 @@
 //! `highwater init`: look at some data, and write a pipeline that loads it.
 
+mod block;
 mod changes;
 mod columns;
 mod detect;
+mod files;
+mod mainframe;
 mod propose;
 mod sqlite;
 mod yaml;
@@ -11,12 +14,12 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use crate::storage::Location;
-use crate::{Context, Error, Result};
-
+use self::detect::Source;
 use self::yaml::Yaml;
 use super::args::Init;
 use super::{console, pipelines, text};
+use crate::storage::Location;
+use crate::{Context, Error, Result};
 
 /// The variable that stands for a connection string with a secret in it.
 const CONNECTION_VARIABLE: &str = "ODBC_CONNECTION";
@@ -34,35 +37,7 @@ pub(super) async fn init(ctx: &Context, args: Init) -> Result<()> {
         "Written by `highwater init` from a sample of the data. `highwater preview` shows what it would load.",
     );
     yaml.set("name", &name, "State is kept under this name.");
-    yaml.section("source");
-    let mut nested = None;
-    for (key, value) in &source.keys {
-        match *key {
-            "path" | "copybook" => yaml.set(key, &seen_from(&folder, value)?, ""),
-            "connection" if source.is_sqlite_file => {
-                yaml.set(key, &sqlite::connection(&seen_from(&folder, &args.source)?)?, "");
-            }
-            "connection" if has_secret(value) => {
-                yaml.set_raw(
-                    key,
-                    &format!("${{{CONNECTION_VARIABLE}}}"),
-                    "It holds a secret, so it comes from the environment.",
-                );
-                ctx.warn(format!(
-                    "the connection string holds a secret, so set {CONNECTION_VARIABLE} to it before a run"
-                ));
-            }
-            _ => match key.split_once('.') {
-                Some((block, key)) => {
-                    if nested.replace(block) != Some(block) {
-                        yaml.nest(block);
-                    }
-                    yaml.set_raw(key, value, "");
-                }
-                None => yaml.set(key, value, ""),
-            },
-        }
-    }
+    write_source(ctx, &source, &args.source, &folder, &mut yaml)?;
     propose::propose(ctx, &source, &args.key, &mut yaml)?;
     yaml.section("target");
     yaml.set("type", "delta", "");
@@ -74,9 +49,39 @@ pub(super) async fn init(ctx: &Context, args: Init) -> Result<()> {
         console::print(yaml.text().trim_end());
         return Ok(());
     }
-    write(&output, &folder, yaml.text(), args.force)?;
+    save(&output, &folder, yaml.text(), args.force)?;
     let output = text::cell(&output.to_string_lossy());
     console::print(format_args!("Wrote {output}. Next:\n  highwater preview {output}\n  highwater run {output}"));
+    Ok(())
+}
+
+/// Writes the `source` block of a pipeline file in `folder`. `given` is the source as the command line has it.
+fn write_source(ctx: &Context, source: &Source, given: &str, folder: &Path, yaml: &mut Yaml) -> Result<()> {
+    yaml.section("source");
+    yaml.set("type", &source.block.plugin, "");
+    let mut nested = None;
+    for (key, value) in &source.block.keys {
+        match (*key, key.split_once('.')) {
+            ("path" | "copybook", _) => yaml.set(key, &seen_from(folder, value)?, ""),
+            ("connection", _) if source.is_sqlite_file => {
+                yaml.set(key, &sqlite::connection(&seen_from(folder, given)?)?, "");
+            }
+            ("connection", _) if has_secret(value) => {
+                let variable = format!("${{{CONNECTION_VARIABLE}}}");
+                yaml.set_raw(key, &variable, "It holds a secret, so it comes from the environment.");
+                ctx.warn(format!(
+                    "the connection string holds a secret, so set {CONNECTION_VARIABLE} to it before a run"
+                ));
+            }
+            (_, Some((block, key))) => {
+                if nested.replace(block) != Some(block) {
+                    yaml.nest(block);
+                }
+                yaml.set_raw(key, value, "");
+            }
+            (_, None) => yaml.set(key, value, ""),
+        }
+    }
     Ok(())
 }
 
@@ -86,7 +91,7 @@ fn has_secret(connection: &str) -> bool {
     in_url || ["pwd", "pass", "secret", "token", "key", "credential"].iter().any(|word| connection.contains(word))
 }
 
-fn write(output: &Path, folder: &Path, text: &str, force: bool) -> Result<()> {
+fn save(output: &Path, folder: &Path, text: &str, force: bool) -> Result<()> {
     if output
         .extension()
         .is_some_and(|extension| ["toml", "json"].iter().any(|other| extension.eq_ignore_ascii_case(other)))

@@ -1,12 +1,11 @@
 //! Choosing how a source is loaded. A wrong key would fold rows together, so none is guessed but a plain `id`.
 //! A table's primary key is no guess.
 
-use crate::{Context, Error, Result};
-
 use super::changes;
 use super::columns::{self, Candidate, Column};
 use super::detect::{Shape, Source};
 use super::yaml::Yaml;
+use crate::{Context, Error, Result};
 
 /// Writes the `load` and `write` blocks.
 pub(super) fn propose(ctx: &Context, source: &Source, given_keys: &[String], yaml: &mut Yaml) -> Result<()> {
@@ -63,21 +62,24 @@ pub(super) fn propose(ctx: &Context, source: &Source, given_keys: &[String], yam
             plain(ctx, shape, best, !keys.is_empty(), yaml);
         }
     }
-    yaml.section("write");
-    match keys.is_empty() {
-        false => yaml.set_list("match_keys", &keys, "A row replaces the one that has its key."),
-        true if matches!(source.shape, Shape::LandingZone { .. }) => {
-            yaml.set("mode", "merge", "By the zone's `keyColumns`.")
-        }
-        true => {
-            yaml.comment("To keep one row for each key:");
-            yaml.comment("match_keys: [id]");
-            yaml.set("on_schema_change", "add_columns", "New columns are added to the target, unless this is `fail`.");
-        }
-    }
+    write_block(source.shape, &keys, yaml);
     Ok(())
 }
 
+fn write_block(shape: Shape, keys: &[String], yaml: &mut Yaml) {
+    yaml.section("write");
+    if !keys.is_empty() {
+        yaml.set_list("match_keys", keys, "A row replaces the one that has its key.");
+    } else if matches!(shape, Shape::LandingZone { .. }) {
+        yaml.set("mode", "merge", "By the zone's `keyColumns`.");
+    } else {
+        yaml.comment("To keep one row for each key:");
+        yaml.comment("match_keys: [id]");
+        yaml.set("on_schema_change", "add_columns", "New columns are added to the target, unless this is `fail`.");
+    }
+}
+
+/// Writes the mode of a source whose rows are not applied as changes.
 fn plain(ctx: &Context, shape: Shape, best: Option<(&Candidate, &[Candidate])>, merges: bool, yaml: &mut Yaml) {
     match best {
         Some((best, others)) => {

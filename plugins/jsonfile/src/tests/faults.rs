@@ -83,3 +83,16 @@ fn a_file_cut_anywhere_inside_its_json_is_unfinished() {
         }
     }
 }
+
+#[test]
+fn a_row_is_located_across_batches_and_malformed_records() {
+    let text = "{\"a\":1}\nbroken\n\n{\"a\":2}\n{\"a\":3} {\"a\":4}\n";
+    for buffer in 1..=text.len() {
+        let place = |row| {
+            let input = Segment::new(Box::new(Cursor::new(text)) as _, 0..u64::MAX).unwrap();
+            let mut decoder = Decoder::new(&Context::default(), input, &Fields::empty(), "", buffer);
+            decoder.place_of(row).map(|place| place.describe("f", 0)).unwrap_or_default()
+        };
+        assert_eq!([0, 1, 2, 3, 4].map(place), ["f, line 1", "f, line 4", "f, line 5", "f, line 5, byte 9", ""]);
+    }
+}
