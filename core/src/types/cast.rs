@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray,
+    new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow::compute::cast;
+use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Fields, SchemaRef};
 
 use super::lookup::{counterparts, masked};
@@ -120,22 +121,34 @@ impl Converter {
             (Map(..), Map(entries, sorted)) => {
                 let map = array.as_map();
                 let Struct(entry) = entries.data_type() else { return self.leaf(array, to, path) };
-                let (offsets, keys) = used(map.offsets(), map.keys());
-                let (keys, bad_keys) = self.column(&keys, entry[0].data_type(), path)?;
-                if bad_keys.is_some() {
-                    return self.leaf(array, to, path);
-                }
-                let (values, misfits) =
-                    self.column(&used(map.offsets(), map.values()).1, entry[1].data_type(), path)?;
-                let misfits = owners(misfits, &offsets, map.nulls());
-                let pairs = StructArray::try_new(entry.clone(), vec![keys, values], None)?;
-                Ok((
-                    Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, map.nulls().cloned(), *sorted)?),
-                    misfits,
-                ))
+                let (offsets, pairs, misfits) = self.entries(map, entry, path)?;
+                let map = MapArray::try_new(entries.clone(), offsets, pairs, map.nulls().cloned(), *sorted)?;
+                Ok((Arc::new(map), misfits))
             }
             _ => self.leaf(array, to, path),
         }
+    }
+
+    /// The entries of `map` with the key and value of `entry`. A key cannot be NULL, so one that does not fit is left
+    /// out.
+    fn entries(
+        &mut self,
+        map: &MapArray,
+        entry: &Fields,
+        path: &str,
+    ) -> Result<(OffsetBuffer<i32>, StructArray, Misfits)> {
+        let (mut offsets, keys) = used(map.offsets(), map.keys());
+        let (_, values) = used(map.offsets(), map.values());
+        let (mut keys, bad_keys) = self.column(&keys, entry[0].data_type(), path)?;
+        let (mut values, bad_values) = self.column(&values, entry[1].data_type(), path)?;
+        let misfits = owners(either(bad_keys.clone(), bad_values), &offsets, map.nulls());
+        if let Some(bad_keys) = bad_keys {
+            let kept = BooleanArray::new(!&bad_keys, None);
+            let length = |ends: &[i32]| (ends[0]..ends[1]).filter(|&index| kept.value(index as usize)).count();
+            offsets = OffsetBuffer::from_lengths(offsets.windows(2).map(length));
+            (keys, values) = (filter(&keys, &kept)?, filter(&values, &kept)?);
+        }
+        Ok((offsets, StructArray::try_new(entry.clone(), vec![keys, values], None)?, misfits))
     }
 
     fn leaf(&mut self, array: &ArrayRef, to: &DataType, path: &str) -> Result<(ArrayRef, Misfits)> {

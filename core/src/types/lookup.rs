@@ -7,7 +7,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 
 use crate::Error;
-use crate::config::nearest;
+use crate::config::{did_you_mean, nearest};
 
 /// Whether two names differ at most in letter case.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
@@ -38,7 +38,7 @@ pub(crate) fn counterparts(wanted: &Fields, among: &Fields) -> Vec<Option<usize>
 }
 
 /// The indices that lead to `path`. A name that contains a dot comes before a step into a struct.
-pub(crate) fn route(fields: &Fields, path: &str) -> Option<Vec<usize>> {
+fn route(fields: &Fields, path: &str) -> Option<Vec<usize>> {
     if let Some(index) = position(fields, path) {
         return Some(vec![index]);
     }
@@ -67,7 +67,7 @@ pub fn column(batch: &RecordBatch, path: &str) -> Option<ArrayRef> {
 }
 
 /// `array`, with NULL wherever `nulls` has it.
-pub(crate) fn masked(array: &ArrayRef, nulls: Option<&NullBuffer>) -> ArrayRef {
+pub(super) fn masked(array: &ArrayRef, nulls: Option<&NullBuffer>) -> ArrayRef {
     if nulls.is_none_or(|nulls| nulls.null_count() == 0) || array.data_type().is_null() {
         return array.clone();
     }
@@ -83,8 +83,7 @@ pub fn missing(role: &str, name: &str, schema: &Schema) -> Error {
         DataType::Struct(fields) => Some(format!("{parent}.{}", nearest(child, fields.iter().map(|it| &**it.name()))?)),
         _ => None,
     });
-    let guess = sibling.as_deref().or_else(|| nearest(name, names()));
-    let guess = guess.map(|name| format!("did you mean `{name}`? ")).unwrap_or_default();
+    let guess = did_you_mean(sibling.as_deref().or_else(|| nearest(name, names())));
     let more = if schema.fields().len() > MOST_LISTED { ", ..." } else { "" };
     let listed = names().take(MOST_LISTED).collect::<Vec<_>>().join(", ");
     Error::data(format!("the {role} `{name}` does not exist"))

@@ -2,10 +2,11 @@
 
 mod cast;
 mod lookup;
-#[doc(hidden)]
-pub mod number;
+mod number;
 mod scalar;
 mod storable;
+#[cfg(test)]
+mod tests;
 pub(crate) mod text;
 mod unify;
 
@@ -15,8 +16,10 @@ pub(crate) use cast::Converter;
 pub use cast::conform;
 pub use lookup::{column, field, missing};
 pub(crate) use lookup::{counterparts, position, same_name};
-pub use storable::storable;
+pub use number::Number;
+pub(crate) use scalar::unit_nanos;
 pub(crate) use storable::{check_names, settled, settled_fields, storable_fields};
+pub use storable::{sql_name, storable};
 pub use unify::unify;
 pub(crate) use unify::{join, only_adds_fields, widen};
 
@@ -65,7 +68,7 @@ impl Binding {
         field.with_metadata([(BINDING_KEY.to_owned(), "path".to_owned())].into())
     }
 
-    /// Gives `field`, but not its children, this binding.
+    /// Gives `field`, but not its children, this binding, in place of all its metadata.
     pub fn bind(self, field: Field) -> Field {
         let name = match self {
             Self::Open => return field.with_metadata(Default::default()),

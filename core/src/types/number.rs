@@ -13,7 +13,17 @@ const POWERS: [f64; 23] = [
     1e21, 1e22,
 ];
 
-/// A number in JSON's grammar.
+/// A number in JSON's grammar. Sources that read text use it to infer and fill number columns without rounding.
+///
+/// ```
+/// use highwater_core::arrow::datatypes::DataType;
+/// use highwater_core::types::Number;
+///
+/// let price = Number::parse(b"12.50").unwrap();
+/// assert_eq!(price.to_decimal(9, 1), Some(125));
+/// assert_eq!(price.to_i64(), None);
+/// assert_eq!(price.widen(&DataType::Int64), DataType::Float64);
+/// ```
 #[derive(Debug, Clone, Copy)]
 pub struct Number<'a> {
     text: &'a [u8],
@@ -159,7 +169,7 @@ impl<'a> Number<'a> {
     }
 
     /// Its digits without trailing zeros, and the power of ten of the last. `None` if there are too many.
-    fn reduced(self) -> Option<(u128, i64)> {
+    pub(super) fn reduced(self) -> Option<(u128, i64)> {
         if self.digits <= 19 {
             let (mut digits, mut exponent) = (self.mantissa, self.exponent);
             while digits != 0 && digits % 10 == 0 {

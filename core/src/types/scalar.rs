@@ -1,5 +1,7 @@
 //! Converting single values exactly. Arrow's own casts round, so they are used only where they cannot.
 
+use std::fmt::LowerExp;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -9,6 +11,7 @@ use arrow::array::{
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 
+use super::Number;
 use super::text::json_values;
 use crate::Result;
 use crate::watermark::cast_timestamp;
@@ -18,13 +21,12 @@ const DAY_NANOS: i128 = 86_400_000_000_000;
 /// What a conversion changed, though every value still has a place.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Loss {
+    /// A timestamp was cut to a coarser unit.
     Digits,
+    /// A value of another type became text.
     Type,
+    /// A timestamp gained or lost its zone.
     Zone,
-}
-
-fn is_decimal(data_type: &DataType) -> bool {
-    data_type.is_numeric() && !data_type.is_integer() && !data_type.is_floating()
 }
 
 fn is_bytes(data_type: &DataType) -> bool {
@@ -83,7 +85,7 @@ fn numbers(array: &ArrayRef, to: &DataType, declared: bool) -> Result<ArrayRef> 
     let lossless = match () {
         () if from.is_integer() => !to.is_floating(),
         () if from.is_floating() => to.is_floating() && from.primitive_width() <= to.primitive_width(),
-        () => is_decimal(to) && scale(from) <= scale(to),
+        () => to.is_decimal() && scale(from) <= scale(to),
     };
     if lossless { Ok(cast(array, to)?) } else { parse_numbers(array, to, declared) }
 }
@@ -92,65 +94,50 @@ fn numbers(array: &ArrayRef, to: &DataType, declared: bool) -> Result<ArrayRef> 
 fn parse_numbers(array: &ArrayRef, to: &DataType, may_round: bool) -> Result<ArrayRef> {
     let text = cast(array, &DataType::Utf8)?;
     let values = text.as_string::<i32>().iter().map(|value| value.map(str::trim));
-    let keeps = |text: &str, float: String, finite: bool| match Exact::parse(text) {
-        _ if !finite => !text.bytes().any(|byte| byte.is_ascii_digit()),
-        exact => may_round || (exact.is_some() && exact == Exact::parse(&float)),
-    };
     Ok(match to {
-        DataType::Float64 => Arc::new(Float64Array::from_iter(values.map(|text| {
-            text.and_then(|text| {
-                text.parse::<f64>().ok().filter(|float| keeps(text, format!("{float:e}"), float.is_finite()))
-            })
-        }))),
-        DataType::Float32 => Arc::new(Float32Array::from_iter(values.map(|text| {
-            text.and_then(|text| {
-                text.parse::<f32>().ok().filter(|float| keeps(text, format!("{float:e}"), float.is_finite()))
-            })
-        }))),
+        DataType::Float64 => Arc::new(Float64Array::from_iter(values.map(|text| float::<f64>(text?, may_round)))),
+        DataType::Float32 => Arc::new(Float32Array::from_iter(values.map(|text| float::<f32>(text?, may_round)))),
         _ => {
-            let scaled = Decimal128Array::from_iter(values.map(|text| Exact::parse(text?)?.scaled(scale(to))));
             let precision = if let DataType::Decimal128(precision, _) = to { *precision } else { 38 };
-            cast(&scaled.null_if_overflow_precision(precision).with_precision_and_scale(precision, scale(to))?, to)?
+            let unscaled = values.map(|text| with_number(text?, |number| number.to_decimal(precision, scale(to))));
+            cast(&Decimal128Array::from_iter(unscaled).with_precision_and_scale(precision, scale(to))?, to)?
         }
     })
 }
 
-/// `digits` times ten to the `exponent`, with no zero at the end of `digits`.
-#[derive(Debug, PartialEq, Eq)]
-struct Exact {
-    digits: i128,
-    exponent: i64,
+/// The float whose shortest spelling has the value of `text`, or the nearest one if it `may_round`.
+fn float<F: FromStr + LowerExp + Into<f64> + Copy>(text: &str, may_round: bool) -> Option<F> {
+    let float: F = text.parse().ok()?;
+    let value = |text: &str| with_number(text, |number| number.reduced());
+    let fits = if float.into().is_finite() {
+        may_round || value(text).is_some_and(|written| Some(written) == value(&format!("{float:e}")))
+    } else {
+        // `NaN` and `inf` fit, but a number that overflowed does not.
+        !text.bytes().any(|byte| byte.is_ascii_digit())
+    };
+    fits.then_some(float)
 }
 
-impl Exact {
-    fn parse(text: &str) -> Option<Self> {
-        let (negative, text) = match text.strip_prefix('-').or_else(|| text.strip_suffix('-')) {
-            Some(rest) => (true, rest),
-            None => (false, text.strip_prefix('+').unwrap_or(text)),
-        };
-        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let all = [whole, fraction].concat();
-        if all.is_empty() || !all.bytes().all(|byte| byte.is_ascii_digit()) {
-            return None;
-        }
-        let exponent = i64::from(exponent.parse::<i32>().ok()?);
-        let significant = all.trim_end_matches('0');
-        if significant.is_empty() {
-            return Some(Self { digits: 0, exponent: 0 });
-        }
-        let digits: i128 = significant.parse().ok()?;
-        let exponent = exponent + (all.len() - significant.len()) as i64 - fraction.len() as i64;
-        Some(Self { digits: if negative { -digits } else { digits }, exponent })
+/// Applies `convert` to the number that `text` is. Beyond JSON's grammar it takes `+5`, `5-`, `005`, `.5` and `5.`.
+fn with_number<T>(text: &str, convert: impl FnOnce(Number<'_>) -> Option<T>) -> Option<T> {
+    if let Some(number) = Number::parse(text.as_bytes()) {
+        return convert(number);
     }
-
-    fn scaled(&self, scale: i8) -> Option<i128> {
-        self.digits.checked_mul(10_i128.checked_pow(u32::try_from(self.exponent + i64::from(scale)).ok()?)?)
+    let (sign, unsigned) = match text.strip_prefix('-').or_else(|| text.strip_suffix('-')) {
+        Some(rest) => ("-", rest),
+        None => ("", text.strip_prefix('+').unwrap_or(text)),
+    };
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    if matches!(mantissa, "" | ".") || !whole.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
     }
+    let whole = Some(whole.trim_start_matches('0')).filter(|digits| !digits.is_empty()).unwrap_or("0");
+    convert(Number::parse([sign, whole, ".", fraction, "0e", exponent].concat().as_bytes())?)
 }
 
 /// The nanoseconds in one stored unit of a date or timestamp.
-pub(super) fn unit_nanos(data_type: &DataType) -> Option<i128> {
+pub(crate) fn unit_nanos(data_type: &DataType) -> Option<i128> {
     Some(match data_type {
         DataType::Date32 => DAY_NANOS,
         DataType::Timestamp(TimeUnit::Second, _) => 1_000_000_000,
@@ -166,8 +153,10 @@ fn parse_instant(text: &str) -> Option<i128> {
     if text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit()) {
         return cast_timestamp(&format!("{}-{}-{}", &text[..4], &text[4..6], &text[6..]));
     }
-    // A cast would also take a bare year, or a bare time on today's date.
-    text.get(1..).filter(|rest| rest.find('-').is_some_and(|dash| !rest[..dash].contains(':')))?;
+    // A cast would also take a bare year, which any number of four digits looks like.
+    if !text.get(1..)?.contains('-') {
+        return None;
+    }
     cast_timestamp(text)
 }
 

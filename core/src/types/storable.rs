@@ -124,19 +124,22 @@ pub(crate) fn check_names(fields: &Fields) -> Result<()> {
             ))
             .with_hint("rename or drop one under `transform`; if they are nested, give their parent the type `json` under `source.columns`"));
         }
-        let mut inner = field.data_type();
-        while let DataType::List(item) = inner {
-            inner = item.data_type();
-        }
-        if let DataType::Struct(children) = inner {
-            check_names(children)?;
-        }
+        check_names_in(field.data_type())?;
     }
     Ok(())
 }
 
-/// A storable type as `source.columns` spells it.
-pub(crate) fn sql_name(data_type: &DataType) -> String {
+fn check_names_in(data_type: &DataType) -> Result<()> {
+    match data_type {
+        DataType::Struct(children) => check_names(children),
+        DataType::List(inner) | DataType::Map(inner, _) => check_names_in(inner.data_type()),
+        _ => Ok(()),
+    }
+}
+
+/// The name of a [`storable`] type for a message, as `source.columns` spells it. Structs and maps are named without
+/// their parts.
+pub fn sql_name(data_type: &DataType) -> String {
     match data_type {
         DataType::Int8 => "tinyint".into(),
         DataType::Int16 => "smallint".into(),

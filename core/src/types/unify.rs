@@ -60,8 +60,7 @@ pub(crate) fn widen(known: &FieldRef, seen: &DataType) -> FieldRef {
         // A dotted path does not say where it crosses a list.
         (DataType::Struct(_), DataType::List(item)) if Binding::is_path(known) => {
             let item = widen(known, item.data_type());
-            let DataType::List(plain) = list_of(item.data_type().clone()) else { return known.clone() };
-            return Arc::new(Field::new(known.name(), DataType::List(plain), true));
+            return Arc::new(Field::new(known.name(), list_of(item.data_type().clone()), true));
         }
         _ if Binding::of(known) != Binding::Open => return known.clone(),
         _ => unify(known.data_type(), seen),
@@ -85,7 +84,7 @@ pub(crate) fn join(known: &Fields, seen: &Fields) -> Fields {
 }
 
 /// Whether rows that were written as `old` read right under `new`, which only adds to it.
-pub(crate) fn only_adds(old: &DataType, new: &DataType) -> bool {
+fn only_adds(old: &DataType, new: &DataType) -> bool {
     match (old, new) {
         (DataType::Null, _) => true,
         _ if old == new => true,

@@ -6,7 +6,7 @@ use arrow::compute::take;
 use arrow::datatypes::{self as types, DataType, TimeUnit};
 
 use super::Mark;
-use super::calendar::{NANOS_PER_DAY, NANOS_PER_SECOND};
+use crate::types::unit_nanos;
 use crate::{Error, Result};
 
 /// What the values of a column mean, whatever their layout.
@@ -36,20 +36,12 @@ impl Kind {
             | DataType::Decimal64(_, scale)
             | DataType::Decimal128(_, scale)
             | DataType::Decimal256(_, scale) => Self::Number { scale: *scale },
-            DataType::Date32 => Self::Time { unit: NANOS_PER_DAY, zoned: false },
-            DataType::Date64 => Self::Time { unit: 1_000_000, zoned: false },
-            DataType::Timestamp(unit, zone) => {
-                let unit = match unit {
-                    TimeUnit::Second => NANOS_PER_SECOND,
-                    TimeUnit::Millisecond => 1_000_000,
-                    TimeUnit::Microsecond => 1000,
-                    TimeUnit::Nanosecond => 1,
-                };
-                Self::Time { unit, zoned: zone.is_some() }
-            }
             DataType::Dictionary(_, values) => Self::of(values),
             integer if integer.is_integer() => Self::Number { scale: 0 },
-            _ => Self::Other,
+            other => match unit_nanos(other) {
+                Some(unit) => Self::Time { unit, zoned: matches!(other, DataType::Timestamp(_, Some(_))) },
+                None => Self::Other,
+            },
         }
     }
 }

@@ -58,8 +58,8 @@ impl Window {
     /// An open end is `i128::MIN` or `i128::MAX`. `None` if the column's own order is not the watermark's, as for text.
     pub fn stored_range(&self, data_type: &DataType) -> Option<RangeInclusive<i128>> {
         let zone = Zone::configured(self.timezone.as_deref()).ok()?;
-        // A mark stands for `grain` of the finest steps, and a stored value for `unit` of them. `ahead` says which
-        // way the zone's offset leads from the one to the other.
+        // Bounds are compared in steps: nanoseconds for times, and ones for numbers. A mark is `grain` steps, and a
+        // stored value `unit` steps. The zone's offset is added `ahead` times, to get from the mark's clock to the column's.
         let (grain, unit, ahead) = match (self.type_name(data_type).ok()?, Kind::of(data_type)) {
             ("timestamp", Kind::Time { unit, zoned }) => (1, unit, if zoned { 0 } else { 1 }),
             ("date", Kind::Time { unit, zoned }) => (NANOS_PER_DAY, unit, if zoned { -1 } else { 0 }),

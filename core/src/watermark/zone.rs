@@ -6,7 +6,7 @@ use chrono::{DateTime, MappedLocalTime, NaiveDateTime, Offset, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
 use super::calendar::{self, Moment, SECONDS_PER_DAY};
-use crate::config::nearest;
+use crate::config::{did_you_mean, nearest};
 use crate::{Error, Result};
 
 /// The abbreviations that Spark's casts and session zone take. Each is one region or offset all year.
@@ -63,8 +63,7 @@ impl Zone {
         Self::named(&name.to_ascii_uppercase()).or_else(|| any_case().map(Self::Region)).ok_or_else(|| {
             let city = |region: &&Tz| region.name().rsplit('/').next().is_some_and(|it| it.eq_ignore_ascii_case(name));
             let guess = TZ_VARIANTS.iter().find(city).map(|region| region.name());
-            let guess = guess.or_else(|| nearest(name, TZ_VARIANTS.iter().map(|region| region.name())));
-            let guess = guess.map(|name| format!("did you mean `{name}`? ")).unwrap_or_default();
+            let guess = did_you_mean(guess.or_else(|| nearest(name, TZ_VARIANTS.iter().map(|region| region.name()))));
             Error::config(format!("`watermark_timezone` `{name}` is not a known time zone"))
                 .with_hint(format!("{guess}Write a region like `Europe/Berlin`, an offset like `+01:00`, or `UTC`"))
         })
