@@ -48,7 +48,7 @@ pub trait CdcPreset: Send + Sync {
         false
     }
 
-    /// The source plugin to use in place of the one that `source.type` names.
+    /// The source plugin to use in place of the one that `source.type` names, which is given in its registered spelling.
     fn source_type(&self, _configured: &str) -> Option<&'static str> {
         None
     }
@@ -56,7 +56,7 @@ pub trait CdcPreset: Send + Sync {
 
 /// Maps the values of one column to operations.
 ///
-/// Values are compared as trimmed text, and NULL is the empty text.
+/// Values are compared as trimmed text, and NULL is the empty text. So is every value of a column that a batch lacks.
 #[derive(Debug, Clone)]
 pub struct OperationColumn {
     column: String,

@@ -93,7 +93,7 @@ impl Context {
 
     /// Sends progress events to `observer`.
     #[must_use]
-    pub fn with_observer(mut self, observer: Arc<dyn Observer>) -> Self {
+    pub(crate) fn with_observer(mut self, observer: Arc<dyn Observer>) -> Self {
         self.observer = Some(observer);
         self
     }
@@ -127,13 +127,13 @@ impl Context {
     }
 
     /// Tells the observer.
-    pub fn emit(&self, event: Event) {
+    pub(crate) fn emit(&self, event: Event) {
         if let Some(observer) = &self.observer {
             observer.on_event(&event);
         }
     }
 
-    /// Adds a warning to the report. Repeats of the same text appear once.
+    /// Adds a warning to the report. Repeats of the same text appear once, and a run keeps its first 100.
     pub fn warn(&self, message: impl Into<String>) {
         let message = message.into();
         let mut warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
@@ -147,8 +147,8 @@ impl Context {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Waits for `work`, unless the run is cancelled first.
-    pub(crate) async fn until_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+    /// Waits for `work`. If the run is cancelled first, `work` is dropped and this fails.
+    pub async fn until_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         self.check_cancelled()?;
         self.cancellation.run_until_cancelled(work).await.ok_or_else(Error::cancelled)
     }

@@ -13,12 +13,16 @@ use crate::{Result, registry};
 ///
 /// A name matches the column of the same spelling, or else the one column that differs only in letter case.
 pub trait SqlEngine: Send + Sync {
-    /// Checks the syntax, and lists the top-level columns that `sql` reads, as it spells them.
-    fn columns(&self, sql: &str) -> Result<Vec<String>>;
+    /// Checks the syntax, and lists what `sql` reads, as it spells it: each a column, followed by any struct fields.
+    fn paths(&self, sql: &str) -> Result<Vec<Vec<String>>>;
 
-    /// The same, with each column followed by the struct fields that lead to what is read of it.
-    fn paths(&self, sql: &str) -> Result<Vec<Vec<String>>> {
-        Ok(self.columns(sql)?.into_iter().map(|column| vec![column]).collect())
+    /// The columns that the [`paths`](Self::paths) start with, each once.
+    fn columns(&self, sql: &str) -> Result<Vec<String>> {
+        let mut columns = Vec::new();
+        for path in self.paths(sql)? {
+            columns.extend(path.into_iter().next().filter(|name| !columns.contains(name)));
+        }
+        Ok(columns)
     }
 
     /// Binds `sql` to a schema. A column of type `Null` has had no value yet, and acts as NULL of any type. So does a

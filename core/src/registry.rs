@@ -21,7 +21,7 @@ use schemars::{JsonSchema, Schema};
 
 use crate::cdc::CdcPreset;
 use crate::cluster::Cluster;
-use crate::config::{PluginConfig, nearest};
+use crate::config::{PluginConfig, did_you_mean, nearest, same_word};
 use crate::expression::SqlEngine;
 use crate::sink::Sink;
 use crate::source::Source;
@@ -121,10 +121,11 @@ impl Plugin {
     }
 
     /// A store whose keys are the fields of `C`. `build` is given the store's config, then the target's.
+    #[allow(clippy::type_complexity, reason = "an alias would hide the signature from a plugin's author")]
     pub const fn store<C: JsonSchema>(
         name: &'static str,
         summary: &'static str,
-        build: fn(&PluginConfig, &PluginConfig) -> Made<dyn HwmStore>,
+        build: fn(&PluginConfig, &PluginConfig) -> Result<Arc<dyn HwmStore>>,
     ) -> Self {
         Self::new(name, summary, Some(schema_of::<C>), Constructor::Store(build))
     }
@@ -216,19 +217,21 @@ pub fn plugins() -> Vec<&'static Plugin> {
     plugins
 }
 
+pub(crate) fn of_kind(kind: PluginKind) -> impl Iterator<Item = &'static Plugin> {
+    plugins().into_iter().filter(move |plugin| plugin.kind() == kind)
+}
+
 /// The plugin of this kind and name. Letter case, and `-` against `_`, do not matter.
 pub(crate) fn find(kind: PluginKind, name: &str) -> Result<&'static Plugin> {
-    let fold = |name: &str| name.trim().to_lowercase().replace('-', "_");
-    let of_kind: Vec<_> = plugins().into_iter().filter(|plugin| plugin.kind() == kind).collect();
-    let named: Vec<_> = of_kind.iter().filter(|plugin| fold(plugin.name) == fold(name)).collect();
+    let named: Vec<_> = of_kind(kind).filter(|plugin| same_word(plugin.name, name)).collect();
     match named[..] {
         [plugin] => Ok(plugin),
         [] => {
-            let names: Vec<_> = of_kind.iter().map(|plugin| plugin.name).collect();
-            let guess = nearest(name, names.iter().copied()).map(|name| format!("did you mean `{name}`? "));
+            let names: Vec<_> = of_kind(kind).map(|plugin| plugin.name).collect();
+            let guess = did_you_mean(nearest(name, names.iter().copied()));
             let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             Err(Error::config(format!("there is no {kind} plugin `{name}`"))
-                .with_hint(format!("{}This program has: {known}", guess.unwrap_or_default())))
+                .with_hint(format!("{guess}This program has: {known}")))
         }
         _ => Err(Error::config(format!("several {kind} plugins are called `{name}`"))
             .with_hint("rename yours, or build without the other's feature")),
@@ -237,7 +240,7 @@ pub(crate) fn find(kind: PluginKind, name: &str) -> Result<&'static Plugin> {
 
 /// The only plugin of a kind that pipelines do not choose by name.
 fn only(kind: PluginKind, needed_for: &str) -> Result<&'static Plugin> {
-    plugins().into_iter().find(|plugin| plugin.kind() == kind).ok_or_else(|| {
+    of_kind(kind).next().ok_or_else(|| {
         Error::config(format!("{needed_for} needs a plugin that this program lacks"))
             .with_hint(format!("build highwater with its `{kind}` feature"))
     })

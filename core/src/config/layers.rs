@@ -196,8 +196,9 @@ fn apply_override(root: &mut Node, setting: &str) -> Result<()> {
     let (path, text) = setting.split_once('=').ok_or_else(|| {
         Error::config("a `--set` has no `=`").with_hint("write it as key.path=value, like `--set load.mode=full`")
     })?;
-    let blanks = path.len() - path.trim_end().len();
-    set(root, path.trim(), typed_in(if blanks > 0 { text.trim_start() } else { text }, Origin::named("--set")))
+    // In `key = value` the blank after `=` is layout. In `key= value` it belongs to the value.
+    let text = if path.ends_with(char::is_whitespace) { text.trim_start() } else { text };
+    set(root, path.trim(), typed_in(text, Origin::named("--set")))
 }
 
 /// A value from a command line or a variable. It is taken as it is, unless it is `null` or a YAML list or map.
@@ -239,10 +240,8 @@ fn into_config(mut root: Node, name: &str) -> Result<PipelineConfig> {
     let quarantine = block("quarantine", Some(DEFAULT_SINK))?;
     let store = block("load.watermark_store", Some(TARGET_STORE))?.map(outside_target).transpose()?.flatten();
     let Settings { load, transform, write, runtime } = de::read(&root, "")?;
-    let name = name.to_owned();
-    let custom_codec = false;
     Ok(PipelineConfig {
-        name,
+        name: name.to_owned(),
         source,
         load,
         transform,
@@ -251,7 +250,7 @@ fn into_config(mut root: Node, name: &str) -> Result<PipelineConfig> {
         quarantine,
         store,
         runtime,
-        custom_codec,
+        custom_codec: false,
         origins,
     })
 }

@@ -42,14 +42,20 @@ mod validate;
 mod variables;
 
 pub use layers::LoadOptions;
-pub use model::*;
+pub(crate) use model::OnMalformed;
+pub use model::{
+    Cdc, Load, LoadMode, OnBadWatermark, OnDelete, OnFileChange, OnFutureWatermark, OnMatch, OnNoMatchSource,
+    OnNoMatchTarget, OnSchemaChange, PipelineConfig, Runtime, Transform, Write, WriteMode,
+};
 pub use plugin::PluginConfig;
 pub use schema::json_schema;
 pub use units::parse_duration;
 
 /// The candidate that `name` is most likely a slip for.
 pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let name = name.to_lowercase();
+    /// Nothing longer is a slip of the hand, and comparing it is slow.
+    const LONGEST: usize = 256;
+    let name = (name.len() <= LONGEST).then(|| name.to_lowercase())?;
     let likeness = |other: &str| {
         let other = other.to_lowercase();
         // Jaro-Winkler alone favours a long common start, which all the `watermark_` keys have.
@@ -62,15 +68,20 @@ pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a s
     scored.filter(|(score, _)| *score > 0.7).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, other)| other)
 }
 
+/// The start of a hint, or nothing without a `guess`.
+pub(crate) fn did_you_mean(guess: Option<&str>) -> String {
+    guess.map(|name| format!("did you mean `{name}`? ")).unwrap_or_default()
+}
+
 /// A hint for a `name` that is none of `known`, which are `what`.
 fn choices(name: &str, what: &str, known: &[&str]) -> String {
-    let guess = nearest(name, known.iter().copied()).map(|name| format!("did you mean `{name}`? "));
+    let guess = did_you_mean(nearest(name, known.iter().copied()));
     let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-    format!("{}The {what} are: {known}", guess.unwrap_or_default())
+    format!("{guess}The {what} are: {known}")
 }
 
 /// Whether two names are the same but for letter case and the way that words are joined.
-fn same_word(a: &str, b: &str) -> bool {
+pub(crate) fn same_word(a: &str, b: &str) -> bool {
     let fold = |word: &str| word.trim().to_lowercase().replace(['-', ' '], "_");
     fold(a) == fold(b)
 }

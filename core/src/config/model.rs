@@ -105,7 +105,7 @@ choice! {
         IncrementalFiles,
         /// The source keeps its own position.
         IncrementalCursor,
-        /// The window comes from `--from` and `--to`, and no state is kept.
+        /// The window comes from `--from` and `--to`, and no mark is kept.
         IncrementalParameter,
     }
 }

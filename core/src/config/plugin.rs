@@ -13,6 +13,7 @@ use super::node::{Content, Node, Origin, join};
 use super::{OnMalformed, columns, de, keys, same_word, schema};
 use crate::registry::{self, PluginKind};
 use crate::storage::Location;
+use crate::types::{MAX_COLUMNS, MAX_DEPTH};
 use crate::{Error, Result};
 
 /// The block that chooses and configures a source, sink or store. Its `Debug` shows no secret.
@@ -128,8 +129,9 @@ impl PluginConfig {
         self.blame(key, Error::config(message))
     }
 
-    /// `columns`, as fields bound `Declared` or `Json`. Each has its name or dotted path as written.
-    pub(crate) fn declared(&self) -> Result<SchemaRef> {
+    /// A source's `columns`, as fields [bound](crate::types::Binding) `Declared` or `Json`. Each has its name or dotted
+    /// path as written.
+    pub fn declared(&self) -> Result<SchemaRef> {
         let mut entries = match self.node.get("columns").map(|columns| &columns.content) {
             None => Vec::new(),
             Some(Content::Map(entries)) => entries.clone(),
@@ -141,6 +143,10 @@ impl PluginConfig {
             }
         };
         keys::flatten(&mut entries);
+        if entries.len() > MAX_COLUMNS || entries.iter().any(|(path, _)| path.split('.').count() > MAX_DEPTH) {
+            let message = format!("there may be {MAX_COLUMNS} columns at most, and {MAX_DEPTH} levels in a path");
+            return Err(self.error("columns", message));
+        }
         let field = |(name, node): &(String, Node)| {
             let key = join("columns", name);
             columns::field(name, &self.read::<String>(node, &key)?).map_err(|error| self.blame(&key, error))
@@ -181,8 +187,7 @@ impl PluginConfig {
             (Some(_), _) => Ok(block),
             (None, Some(default)) => Ok(block.retyped(default)),
             (None, None) => {
-                let sources = registry::plugins().into_iter().filter(|plugin| plugin.kind() == PluginKind::Source);
-                let names: Vec<_> = sources.map(|plugin| plugin.name()).collect();
+                let names: Vec<_> = registry::of_kind(PluginKind::Source).map(|plugin| plugin.name()).collect();
                 let slip = super::nearest("type", block.node.entries().iter().map(|(key, _)| key.as_str()));
                 Err(match slip.map(|key| (key, super::syntax::shown_key(key))) {
                     Some((key, shown)) => (block.node.origin_of(key))

@@ -66,7 +66,7 @@ pub(super) fn settings() -> &'static Value {
 }
 
 /// The keys that every plugin of a kind has.
-pub(super) fn common_keys(kind: PluginKind) -> Map<String, Value> {
+fn common_keys(kind: PluginKind) -> Map<String, Value> {
     let text_map = |description| described(inline::<BTreeMap<String, String>>(), description);
     let mut keys = Map::new();
     keys.insert("type".into(), json!({"type": "string", "description": "The plugin."}));
@@ -127,13 +127,9 @@ fn reference(plugin: &Plugin) -> String {
     format!("#/$defs/{}.{}", plugin.kind(), plugin.name())
 }
 
-fn of_kind(kind: PluginKind) -> impl Iterator<Item = &'static Plugin> {
-    registry::plugins().into_iter().filter(move |plugin| plugin.kind() == kind)
-}
-
 /// The names of a kind's plugins, with `other` if it is not among them.
 fn names(kind: PluginKind, other: Value) -> Value {
-    let mut names: Vec<Value> = of_kind(kind).map(|plugin| plugin.name().into()).collect();
+    let mut names: Vec<Value> = registry::of_kind(kind).map(|plugin| plugin.name().into()).collect();
     if !names.contains(&other) {
         names.push(other);
     }
@@ -151,7 +147,7 @@ fn choose(block: &mut Value, kind: PluginKind, default: Option<&str>) {
         let chosen = json!({"type": "object", "required": ["type"], "properties": {"type": {"const": plugin.name()}}});
         json!({"if": chosen, "then": {"$ref": reference(plugin)}})
     };
-    let cases: Vec<_> = of_kind(kind).map(case).collect();
+    let cases: Vec<_> = registry::of_kind(kind).map(case).collect();
     if !cases.is_empty() {
         block["allOf"] = cases.into();
     }

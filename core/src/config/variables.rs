@@ -1,6 +1,7 @@
 //! `${VAR}`, `${VAR:-default}` and `${name}` in values.
 
 use super::node::{Node, Scalar};
+use super::syntax::MOST_BYTES;
 use crate::{Error, Result};
 
 const MOST_NESTED_DEFAULTS: usize = 8;
@@ -22,16 +23,19 @@ pub(super) struct Variables<'a> {
 impl Variables<'_> {
     /// Expands every value of `node`, which is at `path`. What a variable holds is not expanded again.
     pub fn expand(&self, node: &mut Node, path: &str) -> Result<()> {
+        let mut room = MOST_BYTES;
         node.rewrite(path, &mut |path, scalar, origin| {
             if scalar.text.contains("${") {
                 let template = std::mem::replace(scalar, Scalar::new("", scalar.quoted)).text;
-                self.append(&template, scalar, 0).map_err(|error| origin.blame(error.at(format!("`{path}`"))))?;
+                let expanded = self.append(&template, scalar, 0, &mut room);
+                expanded.map_err(|error| origin.blame(error.at(format!("`{path}`"))))?;
             }
             Ok(())
         })
     }
 
-    fn append(&self, mut template: &str, out: &mut Scalar, depth: usize) -> Result<()> {
+    /// `room` is the bytes that variables may still add to the pipeline.
+    fn append(&self, mut template: &str, out: &mut Scalar, depth: usize, room: &mut usize) -> Result<()> {
         while let Some((before, after)) = template.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
                 out.text.extend([before, "${"]);
@@ -39,35 +43,50 @@ impl Variables<'_> {
                 continue;
             }
             out.text.push_str(before);
-            let end = closing_brace(after).filter(|_| depth < MOST_NESTED_DEFAULTS).ok_or_else(malformed)?;
+            if depth == MOST_NESTED_DEFAULTS {
+                return Err(Error::config(format!("defaults may nest {MOST_NESTED_DEFAULTS} levels at most")));
+            }
+            let end = closing_brace(after).ok_or_else(malformed)?;
             let inner = &after[..end];
             let (name, default) = inner.split_once(":-").map_or((inner, None), |(name, rest)| (name, Some(rest)));
-            self.append_variable(name.trim(), default, out, depth)?;
+            self.append_variable(name.trim(), default, out, depth, room)?;
             template = &after[end + 1..];
         }
         out.text.push_str(template);
         Ok(())
     }
 
-    fn append_variable(&self, name: &str, default: Option<&str>, out: &mut Scalar, depth: usize) -> Result<()> {
+    fn append_variable(
+        &self,
+        name: &str,
+        default: Option<&str>,
+        out: &mut Scalar,
+        depth: usize,
+        room: &mut usize,
+    ) -> Result<()> {
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             return Err(malformed());
         }
         if let ("name", Some(pipeline)) = (name, self.name) {
-            out.text.push_str(pipeline);
-            return Ok(());
+            return push(out, pipeline, room);
         }
         match ((self.lookup)(name), default) {
             (Some(value), _) if default.is_none() || !value.is_empty() => {
                 out.variables.push((out.text.len()..out.text.len() + value.len(), name.to_owned()));
-                out.text.push_str(&value);
-                Ok(())
+                push(out, &value, room)
             }
-            (_, Some(default)) => self.append(default, out, depth + 1),
+            (_, Some(default)) => self.append(default, out, depth + 1, room),
             _ => Err(Error::config(format!("the environment variable {name} is not set"))
                 .with_hint(format!("set it, or give a default: ${{{name}:-value}}"))),
         }
     }
+}
+
+fn push(out: &mut Scalar, value: &str, room: &mut usize) -> Result<()> {
+    let full = || Error::config(format!("variables may add {} MiB to a pipeline at most", MOST_BYTES >> 20));
+    *room = room.checked_sub(value.len()).ok_or_else(full)?;
+    out.text.push_str(value);
+    Ok(())
 }
 
 /// The `}` that closes a variable. Braces in a default, such as an ODBC driver's name, come in pairs.

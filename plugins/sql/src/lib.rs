@@ -17,14 +17,6 @@ inventory::submit! { Plugin::sql("datafusion", "Scalar SQL expressions, in DataF
 struct DataFusion;
 
 impl SqlEngine for DataFusion {
-    fn columns(&self, sql: &str) -> Result<Vec<String>> {
-        let mut columns = Vec::new();
-        for path in self.paths(sql)? {
-            columns.extend(path.into_iter().next().filter(|name| !columns.contains(name)));
-        }
-        Ok(columns)
-    }
-
     fn paths(&self, sql: &str) -> Result<Vec<Vec<String>>> {
         on_large_stack(sql, || syntax::parse(sql).map(names::paths))
     }

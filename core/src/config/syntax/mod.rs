@@ -13,7 +13,8 @@ use std::path::Path;
 use super::node::{Content, Entries, Node, Origin};
 use crate::{Error, Result, files};
 
-const MOST_BYTES: usize = 4 << 20;
+/// The size of a file, and of all that its aliases or its variables may repeat.
+pub(super) const MOST_BYTES: usize = 4 << 20;
 
 /// How deep settings may nest.
 pub(super) const MOST_DEPTH: usize = 32;

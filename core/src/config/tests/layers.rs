@@ -118,6 +118,15 @@ fn variables_expand_once() {
 }
 
 #[test]
+fn variables_are_bounded_in_depth_and_size() {
+    let project = Project::new().variable("BIG", &"x".repeat(1 << 20));
+    let nested = |depth| format!("{ENDS}name: {}n{}", "${GONE:-".repeat(depth), "}".repeat(depth));
+    assert_eq!(project.load(&nested(8)).name, "n");
+    project.refuses(&nested(9), &["8 levels"]);
+    project.refuses(&format!("{ENDS}name: ${{BIG}}\nload:\n  step: {}", "${name}".repeat(9)), &["line 5", "4 MiB"]);
+}
+
+#[test]
 fn a_figment_keeps_the_folder_lines_and_order_of_its_files() {
     let project = Project::new();
     let toml = "source = {type = 'rich-files', path = 'in'}\n[transform.rename]\nz = 'y'\na = 'b'\n";

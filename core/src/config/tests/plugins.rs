@@ -100,6 +100,9 @@ fn a_wrong_declared_type_is_refused() {
     project.refuses(&with_source("columns: {a: decimal(9,2)}"), &["put quotes"]);
     project.refuses(&with_source("columns: [a, b]"), &["transform.select"]);
     project.refuses(&with_source(&format!("columns:\n    a: int{}", "[]".repeat(50_000))), &["32 levels"]);
+    project.refuses(&with_source(&format!("columns:\n    a{}: int", ".a".repeat(128))), &["128 levels"]);
+    let many: String = (0..10_001).map(|n| format!("\n    c{n}: int")).collect();
+    project.refuses(&with_source(&format!("columns:{many}")), &["10000 columns"]);
 }
 
 #[test]

@@ -54,8 +54,7 @@ impl PipelineConfig {
 
     /// Makes a config error of one that arose from the value of `key`.
     fn blame(&self, key: &str, cause: &Error) -> Error {
-        let error = Error::config(format!("`{key}`: {}", cause.message()));
-        self.origins.blame(&[key], cause.hint().into_iter().fold(error, Error::with_hint))
+        self.origins.blame(&[key], cause.clone().into_usage().at(format!("`{key}`")))
     }
 
     fn mode(&self) -> String {
