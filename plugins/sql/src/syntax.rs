@@ -16,6 +16,31 @@ const MOST_BYTES: usize = 100_000;
 const MOST_DEPTH: usize = 128;
 /// DataFusion expands `BETWEEN` and `coalesce` by copying an operand, so each level of them doubles the work.
 const MOST_DOUBLINGS: usize = 10;
+/// The parser reads what follows one of these a second time if it fails, so each level of them doubles the time that it
+/// takes to report a mistake.
+const RETRIED: [Keyword; 20] = [
+    Keyword::ARRAY,
+    Keyword::CASE,
+    Keyword::CAST,
+    Keyword::CEIL,
+    Keyword::CONVERT,
+    Keyword::CURRENT_DATE,
+    Keyword::CURRENT_TIME,
+    Keyword::CURRENT_TIMESTAMP,
+    Keyword::EXTRACT,
+    Keyword::FLOOR,
+    Keyword::LOCALTIME,
+    Keyword::LOCALTIMESTAMP,
+    Keyword::MATCH,
+    Keyword::NOT,
+    Keyword::OVERLAY,
+    Keyword::POSITION,
+    Keyword::SAFE_CAST,
+    Keyword::SUBSTR,
+    Keyword::SUBSTRING,
+    Keyword::TRY_CAST,
+];
+const MOST_RETRIES: usize = 16;
 
 pub(crate) fn parse(sql: &str) -> Result<Expr> {
     if sql.len() > MOST_BYTES {
@@ -23,6 +48,7 @@ pub(crate) fn parse(sql: &str) -> Result<Expr> {
     }
     let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(Error::config)?;
     quote_names(&mut tokens);
+    check_nesting(&tokens)?;
     let mut parser =
         Parser::new(&GenericDialect).with_recursion_limit(MOST_DEPTH * 2).with_tokens_with_locations(tokens);
     let expr = parser.parse_expr().map_err(|error| match error {
@@ -52,6 +78,38 @@ fn quote_names(tokens: &mut [TokenWithSpan]) {
             (word.keyword, word.quote_style) = (Keyword::NoKeyword, Some('"'));
         }
     }
+}
+
+/// Refuses the nesting that the parser's own limit misses: of types, of intervals, and of what it [retries](RETRIED).
+fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
+    let tokens: Vec<_> = tokens.iter().map(|it| &it.token).filter(|it| !matches!(it, Token::Whitespace(_))).collect();
+    // For each open bracket, whether it is retried.
+    let mut open = Vec::new();
+    // No token marks the end of a type or an interval, so these two count over the whole expression.
+    let (mut type_levels, mut computed_intervals) = (0, 0);
+    for (before, token) in [&Token::EOF].into_iter().chain(tokens.iter().copied()).zip(tokens.iter().copied()) {
+        let keyword = if let Token::Word(word) = before { word.keyword } else { Keyword::NoKeyword };
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => open.push(RETRIED.contains(&keyword)),
+            Token::RParen | Token::RBracket | Token::RBrace => open.truncate(open.len().saturating_sub(1)),
+            _ => {}
+        }
+        type_levels += usize::from(matches!(
+            (keyword, before, token),
+            (Keyword::ARRAY | Keyword::STRUCT, _, Token::Lt) | (_, Token::RBracket, Token::LBracket)
+        ));
+        let is_plain = matches!(token, Token::SingleQuotedString(_) | Token::Number(..) | Token::RParen);
+        computed_intervals += usize::from(keyword == Keyword::INTERVAL && !is_plain);
+        if open.len() > MOST_DEPTH || type_levels > MOST_DEPTH {
+            return Err(too_deep());
+        }
+        if computed_intervals + open.iter().filter(|retried| **retried).count() > MOST_RETRIES {
+            let message =
+                format!("it nests `CAST`, `NOT`, `INTERVAL` or the like more than {MOST_RETRIES} levels deep");
+            return Err(Error::config(message).with_hint("derive a part of it as a column of its own"));
+        }
+    }
+    Ok(())
 }
 
 fn too_deep() -> Error {
@@ -118,5 +176,39 @@ fn check_function(function: &Function) -> Result<()> {
         let guess = crate::nearest(&name, functions::names()).map(|name| format!("did you mean `{name}`? "));
         Err(Error::config(format!("there is no function `{name}`"))
             .with_hint(format!("{}The functions are DataFusion's scalar functions", guess.unwrap_or_default())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use highwater_core::expression::SqlEngine;
+
+    use crate::DataFusion;
+
+    fn nested(open: &str, inner: &str, close: &str, depth: usize) -> String {
+        [&open.repeat(depth), inner, &close.repeat(depth)].concat()
+    }
+
+    #[test]
+    fn nesting_that_the_parser_does_not_bound_is_refused_before_it() {
+        for sql in [
+            nested("CAST(", "a +", " AS INT)", 40),
+            nested("NOT (", "a +", ")", 40),
+            nested("floor(", "a +", ")", 40),
+            nested("INTERVAL ", "'1 day'", "", 11_000),
+            format!("CAST(a AS {})", nested("", "INT", "[]", 49_000)),
+            format!("CAST(a AS {})", nested("ARRAY<", "INT", " >", 12_000)),
+            format!("CAST(a AS {})", nested("Nullable(", "INT", ")", 9000)),
+        ] {
+            assert!(DataFusion.paths(&sql).unwrap_err().message().contains("levels deep"), "{}", &sql[..40]);
+        }
+    }
+
+    #[test]
+    fn what_stands_side_by_side_is_not_nested() {
+        let wide = format!("concat({}a)", "CAST(a + INTERVAL '1 day' AS STRING), l[1], ".repeat(200));
+        for sql in [wide, nested("CAST(", "a", " AS INT)", 16), nested("if(a > 1, ", "a", ", 1)", 120)] {
+            DataFusion.paths(&sql).unwrap();
+        }
     }
 }
