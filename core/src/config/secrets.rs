@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use percent_encoding::percent_decode_str;
 
-use super::node::Node;
+use super::node::{Content, Node};
 use super::{PipelineConfig, PluginConfig, same_word};
 use crate::registry::{self, PluginKind};
 
@@ -114,8 +114,9 @@ impl Secrets {
     fn spellings(&self, block: &Node) -> Vec<String> {
         let mut all = Vec::new();
         block.walk("", &mut |path, node| {
-            let Some(text) = node.text() else { return };
-            let whole = self.find(path, text).into_iter().map(|range| &text[range]);
+            let Content::Scalar(scalar) = &node.content else { return };
+            let ranges = self.find(path, &scalar.text).into_iter().chain(scalar.named_secrets());
+            let whole = ranges.map(|range| &scalar.text[range]);
             let with_parts = |secret| std::iter::once(secret).chain(parts_of_token(secret));
             for secret in whole.flat_map(with_parts) {
                 all.extend([

@@ -29,6 +29,13 @@ fn secrets_are_hidden_in_messages_and_debug_output() {
 }
 
 #[test]
+fn a_variable_that_is_named_like_a_secret_is_hidden_under_any_key() {
+    let project = Project::new().variable("PII_SECRET", "hunter22").variable("REGION", "europe");
+    let config = project.load(&with_source("path: in/${REGION}/${PII_SECRET}"));
+    assert_eq!(config.redact("cannot list in/europe/hunter22"), "cannot list in/europe/***");
+}
+
+#[test]
 fn what_is_no_secret_stays_readable() {
     let config = Project::new().load(&with_source(
         "connection: Server=db;PWD=a\n  path: abfss://lake@acct.dfs.core.windows.net/p\n  \
@@ -84,7 +91,7 @@ fn a_secret_from_a_variable_travels_as_its_name() {
     assert_eq!(there.get("storage_options"), Some(&json!({"region": "eu", "secret_access_key": "<PW>"})));
     assert_eq!(there.base_dir("path"), project.folder.path());
     let unset = PluginConfig::from_portable_with(&portable, &|_| None).unwrap_err();
-    assert!(unset.message().contains("PW, which is not set on an executor"), "{unset}");
+    assert!(unset.message().contains("the variable PW, which is not set"), "{unset}");
 }
 
 #[test]
@@ -99,6 +106,25 @@ fn an_executor_may_have_its_own_password_but_not_its_own_database() {
 
     assert_eq!(own_password.connection.unwrap(), "Server=db;Database=shop;PWD=another");
     assert!(own_database.message().contains("`source.connection` differs"), "{own_database}");
+}
+
+#[test]
+fn a_secret_variable_is_withheld_under_any_key_and_must_be_the_same_there() {
+    let project = Project::new().variable("PW", "hunter22").variable("PII_SECRET", "hunter33").variable("PWD", "/in");
+    let config = project.load(&with_source(
+        "path: ${PWD}\n  connection: Server=db;PWD=${PW}\n  groups: {a: ['x ${PII_SECRET}', 'y ${PW}']}",
+    ));
+    let portable = config.source.to_portable(PluginKind::Source).unwrap();
+    let with = |secret: &str| {
+        let variables = [("PW", "hunter22"), ("PII_SECRET", secret)];
+        PluginConfig::from_portable_with(&portable, &|name| Some(variables.iter().find(|it| it.0 == name)?.1.into()))
+    };
+
+    let (same, other) = (with("hunter33").unwrap(), with("another").unwrap_err());
+
+    assert!(!portable.to_string().contains("hunter"), "{portable}");
+    assert_eq!(same.get("groups.a"), Some(&json!(["x hunter33", "y hunter22"])));
+    assert!(other.message().contains("`source.groups.a` differs"), "{other}");
 }
 
 #[test]
