@@ -17,8 +17,7 @@ use std::sync::Arc;
 use highwater_core::config::PluginConfig;
 use highwater_core::registry::Plugin;
 use highwater_core::source::{ChunkStream, Plan, PlanRequest, ReadRequest, Source};
-use highwater_core::{Context, Error, Result, async_trait, inventory};
-use serde::Deserialize;
+use highwater_core::{Context, Result, async_trait, inventory};
 
 use options::{Options, Reading};
 use plan::Planner;
@@ -66,7 +65,7 @@ impl Source for OdbcSource {
     }
 
     async fn read(&self, ctx: &Context, request: &ReadRequest) -> Result<ChunkStream> {
-        let relation = Relation::deserialize(&*request.shared).map_err(Error::internal)?;
+        let relation = Relation::from_shared(&request.shared, &self.reading.subject)?;
         scan::stream(ctx, self.connector.connect(ctx).await?, relation, request.split.parse()?)
     }
 

@@ -1,9 +1,9 @@
 //! The keys of `source`.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use highwater_core::Result;
+use highwater_core::arrow::datatypes::{DataType, SchemaRef};
 use highwater_core::config::{PluginConfig, parse_duration};
 use highwater_core::watermark::Window;
 use schemars::JsonSchema;
@@ -45,18 +45,19 @@ pub(crate) struct Reading {
     pub(crate) subject: Subject,
     pub(crate) partitions: Option<usize>,
     pub(crate) partition_column: Option<String>,
-    /// `source.columns`, with each type in lower case.
-    pub(crate) declared: BTreeMap<String, String>,
+    /// `source.columns`.
+    pub(crate) declared: SchemaRef,
 }
 
 impl Reading {
     /// `source.columns` can make a timestamp of a date or the reverse, and marks are then in the other's unit.
     pub(crate) fn with_declared_type(&self, mut window: Window) -> Window {
         let column = window.column.as_deref().unwrap_or_default().to_lowercase();
-        let declared = self.declared.iter().find(|(name, _)| name.to_lowercase() == column);
-        let implied = declared.and_then(|(_, sql_type)| match sql_type.as_str() {
-            "date" => Some("date"),
-            other => other.contains("time").then_some("timestamp"),
+        let declared = self.declared.fields().iter().find(|field| field.name().to_lowercase() == column);
+        let implied = declared.and_then(|field| match field.data_type() {
+            DataType::Date32 => Some("date"),
+            DataType::Timestamp(..) => Some("timestamp"),
+            _ => None,
         });
         window.watermark_type = window.watermark_type.or(implied.map(str::to_owned));
         window
@@ -83,16 +84,14 @@ pub(crate) fn parse(config: &PluginConfig) -> Result<(Connector, Reading)> {
     if options.partitions.is_some_and(|count| !(1..=MOST_PARTITIONS).contains(&count)) {
         return Err(config.error("partitions", format!("`partitions` must be from 1 to {MOST_PARTITIONS}")));
     }
-    let declared = config.get("columns").and_then(|columns| columns.as_object()).into_iter().flatten();
     let reading = Reading {
         subject: subject(config, options.table, options.query)?,
         partitions: options.partitions,
         partition_column: options.partition_column,
-        declared: declared
-            .filter_map(|(name, sql_type)| Some((name.clone(), sql_type.as_str()?.trim().to_lowercase())))
-            .collect(),
+        declared: config.declared()?,
     };
-    Ok((Connector { string, folder: config.base_dir("connection"), timeout, retries }, reading))
+    let query = reading.subject.query().map(str::to_owned);
+    Ok((Connector { string, folder: config.base_dir("connection"), timeout, retries, query }, reading))
 }
 
 fn subject(config: &PluginConfig, table: Option<String>, query: Option<String>) -> Result<Subject> {

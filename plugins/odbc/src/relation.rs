@@ -1,13 +1,14 @@
 //! The table or query of a pipeline, and its columns.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
-use highwater_core::arrow::datatypes::Schema;
+use highwater_core::arrow::datatypes::{DataType, Schema};
 use highwater_core::source::EXPRESSION_COLUMN;
 use highwater_core::types;
 use highwater_core::watermark::Window;
 use highwater_core::{Error, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::column::{Column, Kind};
 use crate::dialect::{Catalog, Dialect, TableName, sqlite_columns};
@@ -26,6 +27,13 @@ impl Subject {
         match self {
             Self::Table(written, _) => format!("table {written}"),
             Self::Query(query) => format!("query {query}"),
+        }
+    }
+
+    pub(crate) fn query(&self) -> Option<&str> {
+        match self {
+            Self::Table(..) => None,
+            Self::Query(query) => Some(query),
         }
     }
 }
@@ -57,8 +65,7 @@ impl Relation {
                 (label, name.sql(session.dialect), columns, catalog_of(session, &name)?)
             }
             Subject::Query(query) => {
-                // The line break ends a comment on the last line.
-                let from = format!("({query}\n) source_query");
+                let from = subquery(query);
                 let columns = describe_list(session, "*", &from, None).map_err(|error| {
                     error.at("cannot run the query").with_hint("it must be one SELECT that can stand in a FROM clause")
                 })?;
@@ -78,6 +85,18 @@ impl Relation {
         Ok((Self { label, from, columns, key, whole_watermark: None }, catalog))
     }
 
+    /// What a plan tells its splits. A query may hold a secret, so it is left out.
+    pub(crate) fn to_shared(&self, subject: &Subject) -> Result<Value> {
+        let from = if subject.query().is_some() { String::new() } else { self.from.clone() };
+        Ok(serde_json::to_value(Self { from, ..self.clone() })?)
+    }
+
+    /// The reverse of [`to_shared`](Self::to_shared), with the query of this process's own config.
+    pub(crate) fn from_shared(shared: &Value, subject: &Subject) -> Result<Self> {
+        let relation = Self::deserialize(shared).map_err(Error::internal)?;
+        Ok(Self { from: subject.query().map_or(relation.from, subquery), ..relation })
+    }
+
     /// The column that a user calls `name`. `role` says what for.
     pub(crate) fn find(&self, role: &str, name: &str) -> Result<usize> {
         let schema = self.schema();
@@ -90,10 +109,10 @@ impl Relation {
     }
 
     /// Makes text of the columns whose values `source.columns` may want though their own type cannot hold them.
-    pub(crate) fn declare(&mut self, dialect: Dialect, declared: &BTreeMap<String, String>) {
-        for (name, sql_type) in declared {
-            let Ok(index) = self.find("column", name) else { continue };
-            let is_text = ["string", "text", "varchar", "char", "json"].iter().any(|text| sql_type.starts_with(text));
+    pub(crate) fn declare(&mut self, dialect: Dialect, declared: &Schema) {
+        for field in declared.fields() {
+            let Ok(index) = self.find("column", field.name()) else { continue };
+            let is_text = *field.data_type() == DataType::Utf8;
             let column = &mut self.columns[index];
             match column.kind {
                 Kind::Binary => {}
@@ -148,6 +167,11 @@ impl Relation {
     pub(crate) fn filtered(&self, filter: Sql) -> Sql {
         Sql::join([Sql::new(format!("FROM {}", self.from)), filter], " WHERE ")
     }
+}
+
+/// The line break ends a comment on the query's last line.
+fn subquery(query: &str) -> String {
+    format!("({query}\n) source_query")
 }
 
 fn describe_list(session: &Session, list: &str, from: &str, table: Option<&TableName>) -> Result<Vec<Column>> {

@@ -19,6 +19,8 @@ pub(crate) struct Connector {
     pub(crate) folder: PathBuf,
     pub(crate) timeout: Duration,
     pub(crate) retries: u32,
+    /// The pipeline's `query`, to be kept out of the log.
+    pub(crate) query: Option<String>,
 }
 
 /// Stops a session when whoever waits for it goes away.
@@ -57,10 +59,11 @@ impl Connector {
     }
 
     async fn connect_once(&self, ctx: &Context) -> Result<Session> {
-        let (string, folder, timeout) = (self.string.clone(), self.folder.clone(), self.timeout);
+        let (string, folder, query) = (self.string.clone(), self.folder.clone(), self.query.clone());
+        let timeout = self.timeout;
         let open = move || {
             let target = Target::resolve(&string, &folder)?;
-            Session::open(target, timeout).map_err(|error| error.at("cannot connect to the database"))
+            Session::open(target, timeout, query).map_err(|error| error.at("cannot connect to the database"))
         };
         // Not every driver keeps to ODBC's own limit.
         tokio::time::timeout(timeout, on_thread(ctx, open)).await.unwrap_or_else(|_| {
@@ -76,25 +79,21 @@ impl Connector {
             match attempt().await {
                 Err(error) if error.is_retryable() && attempts <= self.retries => {
                     tracing::debug!(%error, attempts, "trying again");
-                    unless_cancelled(ctx, tokio::time::sleep(pause)).await?;
+                    ctx.until_cancelled(tokio::time::sleep(pause)).await?;
                     pause = (pause * 2).min(LONGEST_PAUSE);
                 }
                 Err(error) if error.is_retryable() && attempts > 1 => {
-                    return Err(lasting(&error).at(format!("after {attempts} attempts")));
+                    return Err(not_retryable(&error).at(format!("after {attempts} attempts")));
                 }
-                result => return result.map_err(|error| lasting(&error)),
+                result => return result.map_err(|error| not_retryable(&error)),
             }
         }
     }
 }
 
 /// The same error, which nobody is to retry.
-pub(crate) fn lasting(error: &Error) -> Error {
+pub(crate) fn not_retryable(error: &Error) -> Error {
     error.hint().into_iter().fold(Error::new(error.kind(), error.message()), Error::with_hint)
-}
-
-pub(crate) async fn unless_cancelled<T>(ctx: &Context, work: impl Future<Output = T>) -> Result<T> {
-    ctx.cancellation().run_until_cancelled(work).await.ok_or_else(Error::cancelled)
 }
 
 /// A driver call cannot always be interrupted, so it does not go to the runtime's pool, whose shutdown would wait.
@@ -111,5 +110,5 @@ pub(crate) fn thread_died() -> Error {
 async fn on_thread<T: Send + 'static>(ctx: &Context, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
     spawn(move || drop(sender.send(job())))?;
-    unless_cancelled(ctx, receiver).await?.map_err(|_| thread_died())?
+    ctx.until_cancelled(receiver).await?.map_err(|_| thread_died())?
 }

@@ -97,6 +97,38 @@ fn every_built_in_source_runs_on_the_cluster() {
 }
 
 #[test]
+fn a_secret_in_a_query_is_taken_from_the_executor_and_is_neither_logged_nor_stored() {
+    let project = Project::new().with_env("PII_SECRET", "hunter22").with_env("RUST_LOG", "highwater_odbc=trace");
+    project.python("import sqlite3; sqlite3.connect('shop.db').executescript('create table t as select 1 as id')");
+    project.pipeline(
+        "
+        source:
+          type: odbc
+          connection: Driver=SQLite3;Database=shop.db
+          query: SELECT id, length('${PII_SECRET}') AS size FROM t
+        load: {mode: incremental_watermark, watermark_column: id}
+        target: {type: delta, path: table}
+        ",
+    );
+    let run_with = |variables: &[(&str, &str)]| {
+        let mut cluster = Cluster::without_executors();
+        let _executor = cluster.executor_with(variables);
+        cluster.run(&project)
+    };
+
+    run_with(&[]).fails(2, &["`source.query` needs the variable PII_SECRET"]);
+    run_with(&[("PII_SECRET", "another")]).fails(2, &["`source.query` differs"]);
+    let run = run_with(&[("PII_SECRET", "hunter22")]).ok();
+
+    assert_eq!(project.table("table").column("size"), [8]);
+    assert!(run.stderr.contains("executing") && !run.stderr.contains("hunter"), "{run:?}");
+    for file in project.files("table") {
+        let content = std::fs::read(project.path("table").join(&file)).unwrap();
+        assert!(!String::from_utf8_lossy(&content).contains("hunter"), "{file}");
+    }
+}
+
+#[test]
 fn a_bad_row_fails_the_run_with_the_local_error() {
     let mut cluster = Cluster::without_executors();
     let _executor = cluster.executor();

@@ -43,7 +43,7 @@ fn grouped(rows: &[Row], index: usize, column: usize) -> Vec<Vec<String>> {
 }
 
 /// The cells at `column` of the rows that have `value` at `index`.
-fn those(rows: &[Row], index: usize, value: &str, column: usize) -> Vec<String> {
+fn cells_where(rows: &[Row], index: usize, value: &str, column: usize) -> Vec<String> {
     rows.iter().filter(|row| cell(row, index) == value).map(|row| cell(row, column).to_owned()).collect()
 }
 
@@ -55,7 +55,11 @@ fn postgres(session: &Session, table: &TableName) -> Result<Catalog> {
         WHERE c.oid = to_regclass(CAST(? AS text)) ORDER BY i.indexrelid, n";
     let rows = session.rows(&Sql::new(sql).bind(table.sql(Dialect::Postgres)))?;
     let is_stored = rows.iter().any(|row| ["r", "p", "m"].contains(&cell(row, 0)));
-    Ok(Catalog { key: those(&rows, 2, "1", 3), indexes: is_stored.then(|| grouped(&rows, 1, 3)), ..Catalog::default() })
+    Ok(Catalog {
+        key: cells_where(&rows, 2, "1", 3),
+        indexes: is_stored.then(|| grouped(&rows, 1, 3)),
+        ..Catalog::default()
+    })
 }
 
 fn mysql(session: &Session, table: &TableName) -> Result<Catalog> {
@@ -68,7 +72,7 @@ fn mysql(session: &Session, table: &TableName) -> Result<Catalog> {
     let columns = session.rows(&Sql::new(format!("SHOW COLUMNS FROM {name}")))?;
     let resumable = columns.iter().filter_map(|row| Some((cell(row, 0).to_owned(), resume_marker(cell(row, 1))?)));
     Ok(Catalog {
-        key: those(&indexes, 2, "PRIMARY", 4),
+        key: cells_where(&indexes, 2, "PRIMARY", 4),
         indexes: (!is_view).then(|| grouped(&indexes, 2, 4)),
         resumable: resumable.collect(),
     })
@@ -101,6 +105,8 @@ fn sqlite(session: &Session, table: &TableName) -> Result<Catalog> {
     Ok(Catalog { key: key.concat(), indexes: (!is_view).then(|| grouped(&indexes, 0, 1)), ..Catalog::default() })
 }
 
+/// Cells are numbered from 0 in ODBC's results: 1 is the schema in both; a key has its column at 3 and its place at 4,
+/// and an index its name at 5 and its column at 8.
 fn standard(session: &Session, table: &TableName) -> Result<Catalog> {
     let mut key = session.statement()?.primary_keys(table.schema(), table.table())?;
     let indexes = session.statement()?.indexes(table.schema(), table.table())?;

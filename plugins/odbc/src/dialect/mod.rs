@@ -96,6 +96,11 @@ impl Dialect {
         }
     }
 
+    /// Whether the driver can go back to a row of a block, and fetch one of its values again.
+    pub(crate) fn can_fetch_again(self) -> bool {
+        self == Self::Postgres
+    }
+
     pub(crate) fn quote(self, name: &str) -> String {
         let (open, close) = match self {
             // SQLite takes a name in double quotes for a string if there is no such column.

@@ -130,6 +130,7 @@ fn standard(described: &Described, sql: String) -> Column {
 /// The server sends text in any case. Calling it text keeps the driver from parsing it, which is slow and loses
 /// offsets, infinities and digits.
 fn postgres(described: &Described, column: &mut Column) {
+    // The driver describes a `varchar` without a limit as one of 255.
     let bounded = described.sql_type == VARCHAR && described.size != 255;
     let (kind, template, bound) = match described.type_name.as_str() {
         "bool" => (Kind::Boolean, POSTGRES_TEXT, ""),

@@ -7,6 +7,7 @@ use odbc_api::sys::{self, CDataType, HandleType, StatementAttribute};
 use serde::{Deserialize, Serialize};
 
 use super::statement::Statement;
+use crate::dialect::Dialect;
 
 /// A block stays in the processor's cache between the driver's writing it and our reading it.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -134,9 +135,8 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    /// `revisits` says that the driver can fetch a value of a block again.
-    pub(crate) fn new(slots: &[Slot], revisits: bool) -> Self {
-        let method = match revisits {
+    pub(crate) fn new(slots: &[Slot], dialect: Dialect) -> Self {
+        let method = match dialect.can_fetch_again() {
             true => Method::BoundThenWhole,
             false if slots.iter().all(|slot| slot.width.is_some()) => Method::Bound,
             false => Method::ValueByValue,

@@ -71,15 +71,18 @@ impl Interrupt {
 pub(crate) struct Session {
     connection: Shared,
     secrets: Vec<String>,
+    /// The pipeline's `query`. It may hold a secret, so it is not logged.
+    query: Option<String>,
     pub(crate) dialect: Dialect,
     pub(crate) interrupt: Arc<Interrupt>,
 }
 
 impl Session {
-    pub(crate) fn open(target: Target, timeout: Duration) -> Result<Self> {
+    pub(crate) fn open(target: Target, timeout: Duration, query: Option<String>) -> Result<Self> {
         let mut session = Self {
             connection: Shared(allocate(HandleType::Dbc, environment()?)?),
             secrets: target.secrets,
+            query,
             dialect: Dialect::Other(None),
             interrupt: Arc::default(),
         };
@@ -124,7 +127,7 @@ impl Session {
     }
 
     pub(crate) fn execute(&self, sql: &Sql) -> Result<Statement<'_>> {
-        tracing::trace!(sql = sql.text, parameters = ?sql.parameters, "executing");
+        tracing::trace!(sql = hide(&sql.text, self.query.as_slice()), parameters = ?sql.parameters, "executing");
         self.statement()?.execute(sql)
     }
 
@@ -155,7 +158,7 @@ impl Session {
         let message = hide(message, &self.secrets).split_whitespace().collect::<Vec<_>>().join(" ");
         let message = message.trim_end_matches("; Error while executing the query");
         let error = Error::io(format!("{message} (SQLSTATE {state})"));
-        if is_passing(state, *code, message) { error.retryable() } else { error }
+        if is_transient(state, *code, message) { error.retryable() } else { error }
     }
 }
 
@@ -174,7 +177,7 @@ impl Drop for Session {
 }
 
 /// Whether a fault may be gone in a moment: no connection, a full or starting server, a deadlock, a timeout.
-fn is_passing(state: &str, code: i32, message: &str) -> bool {
+fn is_transient(state: &str, code: i32, message: &str) -> bool {
     // PostgreSQL's driver gives a refused login the state of a refused connection.
     let refused = ["password", "authentication", "does not exist", "pg_hba", "permission denied"];
     let mysql = matches!(state, "HY000" | "S1000") && matches!(code, 1040 | 1205 | 2002 | 2003 | 2006 | 2013);

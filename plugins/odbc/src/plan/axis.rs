@@ -188,7 +188,7 @@ impl Axis {
         let filter = Sql::join([self.within(span), Sql::new(usable)], " AND ");
         let statement = session.execute(&relation.filtered(filter).between(&format!("SELECT {value} "), ""))?;
         let mut found = None;
-        Block::new(&[self.column.slot()], self.dialect == Dialect::Postgres).drain(statement, |cells| {
+        Block::new(&[self.column.slot()], self.dialect).drain(statement, |cells| {
             found = cells[0][0].map(|bytes| Form::of(&self.column).show(bytes));
             Ok(())
         })?;

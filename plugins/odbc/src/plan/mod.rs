@@ -74,7 +74,7 @@ impl<'a> Planner<'a> {
 
     pub(crate) fn plan(&self) -> Result<Plan> {
         let mut plan = Plan::new(self.reading.subject.identity()).with_schema(Arc::new(self.relation.schema()));
-        plan.shared = serde_json::to_value(&self.relation)?;
+        plan.shared = self.relation.to_shared(&self.reading.subject)?;
         plan.keys = self.relation.key.iter().map(|&index| self.relation.columns[index].name.clone()).collect();
 
         let mut top = None;

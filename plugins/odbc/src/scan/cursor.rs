@@ -8,8 +8,11 @@ use crate::driver::{Block, Sql};
 impl Reader<'_> {
     pub(super) fn read_by_cursor(&mut self, scans: &[Scan]) -> Result<()> {
         self.is_packed = packing::is_supported(self.session);
-        let mut block =
-            if self.is_packed { Block::new(&packing::slots(&self.relation.columns), true) } else { self.block() };
+        let mut block = if self.is_packed {
+            Block::new(&packing::slots(&self.relation.columns), self.session.dialect)
+        } else {
+            self.block()
+        };
         self.session.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
         for scan in scans {
             let filter = scan.filter.clone();

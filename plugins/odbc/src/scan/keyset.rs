@@ -63,7 +63,7 @@ impl Reader<'_> {
         let count = self.relation.columns.len();
         let list: String = (0..count).map(|index| format!("highwater_{index}, ")).collect();
         let slots = self.relation.columns.iter().map(Column::slot).chain([Slot { wire: Wire::Text, width: Some(20) }]);
-        let (mut block, mut last) = (Block::new(&slots.collect::<Vec<_>>(), false), "0".to_owned());
+        let (mut block, mut last) = (Block::new(&slots.collect::<Vec<_>>(), self.session.dialect), "0".to_owned());
         loop {
             let wanted = self.pace.rows();
             let page = Sql::new(format!(

@@ -54,12 +54,12 @@ pub(crate) fn stream(ctx: &Context, session: Session, relation: Relation, scans:
         let result = Reader::new(&ctx, &session, &relation, &sender).read(&scans);
         drop(session);
         // Rows may have gone out, so only a new run can try again.
-        let result = result.map_err(|error| worker::lasting(&error).at(format!("reading {}", relation.label)));
+        let result = result.map_err(|error| worker::not_retryable(&error).at(format!("reading {}", relation.label)));
         let _ = sender.blocking_send(result.map(|()| None));
     })?;
     let stream = futures::stream::unfold(state, async |state| {
         let (ctx, mut receiver, stop) = state?;
-        let message = worker::unless_cancelled(&ctx, receiver.recv()).await;
+        let message = ctx.until_cancelled(receiver.recv()).await;
         match message.and_then(|message| message.unwrap_or_else(|| Err(worker::thread_died()))) {
             Ok(chunk) => Some((Ok(chunk?), Some((ctx, receiver, stop)))),
             Err(error) => Some((Err(error), None)),
@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
 
     fn block(&self) -> Block {
         let slots: Vec<_> = self.relation.columns.iter().map(Column::slot).collect();
-        Block::new(&slots, self.session.dialect == Dialect::Postgres)
+        Block::new(&slots, self.session.dialect)
     }
 
     /// Delivers the result of `sql`, and returns its number of rows. `seen` is shown each block.
