@@ -43,7 +43,7 @@ impl Cluster for Ballista {
             .with_hint("load less at a time with `load.step`, or remove `runtime.cluster`"));
         }
         let (link, stop) = (Link::new(&self.0), ctx.cancellation().child_token());
-        let slots = stop.run_until_cancelled(link.slots()).await.ok_or_else(Error::cancelled)??;
+        let slots = ctx.until_cancelled(link.slots()).await??;
         let session = Session { link, id: uuid::Uuid::new_v4().to_string(), job, stop: stop.clone() };
         let (sender, results) = mpsc::unbounded();
         tokio::spawn(drive(session, tasks, slots, sender));
@@ -52,7 +52,7 @@ impl Cluster for Ballista {
     }
 
     async fn slots(&self, ctx: &Context) -> Result<usize> {
-        ctx.cancellation().run_until_cancelled(Link::new(&self.0).slots()).await.ok_or_else(Error::cancelled)?
+        ctx.until_cancelled(Link::new(&self.0).slots()).await?
     }
 }
 

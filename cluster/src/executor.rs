@@ -21,11 +21,11 @@ use futures::FutureExt;
 use highwater_core::bytes::Bytes;
 use highwater_core::cluster::run_task;
 use highwater_core::{CancellationToken, Context, Error, ErrorKind, Result};
-use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Endpoint, Server};
 
 use crate::link::{self, Link};
+use crate::listen;
 use crate::plan::{Codec, Worker};
 use crate::stage::Stages;
 use crate::wire::{self, MESSAGE_BYTES};
@@ -80,10 +80,10 @@ impl Executor {
 
     /// `worker` is given the executor's address.
     pub(crate) async fn serve_with(self, stop: CancellationToken, worker: impl FnOnce(String) -> Worker) -> Result<()> {
-        let wanted = wire::resolve(&self.bind, 0).await?;
-        let listener = TcpListener::bind(wanted).await.map_err(|error| wire::cannot_listen(wanted, &error))?;
+        let wanted = listen::resolve(&self.bind, 0).await?;
+        let listener = listen::bind(wanted).await?;
         let address = listener.local_addr()?;
-        wire::warn_if_exposed(address);
+        listen::warn_if_exposed(address);
         let folder = tempfile::Builder::new().prefix("highwater-executor-").tempdir()?;
         let folder_name = folder.path().to_string_lossy().into_owned();
 
@@ -102,12 +102,13 @@ impl Executor {
         };
         tokio::select! {
             served = results => served.map_err(|error| Error::io(wire::cause(&error))),
-            stayed = member.stay(&stop) => stayed,
+            outcome = member.stay_joined(&stop) => outcome,
         }
     }
 }
 
-async fn work(executor: String, job: Bytes, task: Bytes) -> Result<Bytes> {
+/// Runs a task. An error that may be the machine's own names `executor`.
+pub(crate) async fn work(executor: String, job: Bytes, task: Bytes) -> Result<Bytes> {
     let stop = CancellationToken::new();
     let ctx = Context::default().with_cancellation(stop.clone());
     let _stop_when_dropped = stop.drop_guard();
@@ -138,16 +139,15 @@ struct Member {
 
 impl Member {
     /// Joins the scheduler, and joins again under a new id whenever either has given the other up.
-    async fn stay(&self, stop: &CancellationToken) -> Result<()> {
+    async fn stay_joined(&self, stop: &CancellationToken) -> Result<()> {
         let link = Link::new(&self.executor.scheduler);
         let mut has_joined = false;
         while let Some(reached) = stop.run_until_cancelled(link.slots_now()).await {
-            match async {
-                reached?;
-                self.attend(&link, stop).await
-            }
-            .await
-            {
+            let outcome = match reached {
+                Ok(_) => self.join_once(&link, stop).await,
+                Err(error) => Err(error),
+            };
+            match outcome {
                 Ok(()) => has_joined = true,
                 Err(error) if has_joined && error.kind() == ErrorKind::Io => tracing::warn!("{}", error.message()),
                 Err(error) => return Err(error),
@@ -158,7 +158,7 @@ impl Member {
     }
 
     /// Takes tasks until `stop` is cancelled or the scheduler is lost.
-    async fn attend(&self, link: &Link, stop: &CancellationToken) -> Result<()> {
+    async fn join_once(&self, link: &Link, stop: &CancellationToken) -> Result<()> {
         let config = Arc::new(self.config().await?);
         let stages = Arc::new(Stages::new(self.worker.clone()));
         let runner = TaskRunner::new(
@@ -208,7 +208,7 @@ impl Member {
         // Ballista binds this port itself, so it can only be tried out here.
         let ip = self.address.ip();
         let control = SocketAddr::new(ip, if self.fixed_ports { self.address.port().wrapping_add(1) } else { 0 });
-        let trial = TcpListener::bind(control).await.map_err(|error| wire::cannot_listen(control, &error))?;
+        let trial = listen::bind(control).await?;
         let scheduler = self.executor.scheduler.clone();
         Ok(ExecutorProcessConfig {
             bind_host: in_url(ip),

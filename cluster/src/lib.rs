@@ -12,6 +12,7 @@
 mod client;
 mod executor;
 mod link;
+mod listen;
 mod plan;
 mod roster;
 mod scheduler;

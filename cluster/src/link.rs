@@ -9,7 +9,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Response, Status};
 use url::Url;
 
-use crate::wire::{self, BUSY_HEADER, JOB_HEADER, MESSAGE_BYTES, PATIENCE, SLOTS_HEADER, VERSION, VERSION_HEADER};
+use crate::wire::{self, BUSY_HEADER, JOB_HEADER, LOST_AFTER, MESSAGE_BYTES, SLOTS_HEADER, VERSION, VERSION_HEADER};
 
 pub(crate) const DEFAULT_PORT: u16 = 50050;
 const PAUSE: Duration = Duration::from_millis(100);
@@ -31,7 +31,7 @@ pub(crate) fn endpoint(url: &str) -> Result<Endpoint> {
     let host = url.host_str().filter(|_| matches!(url.path(), "" | "/") && url.query().is_none());
     let host = host.ok_or_else(|| invalid("must be a host and a port, and nothing else"))?;
     let endpoint = Endpoint::from_shared(format!("http://{host}:{}", url.port().unwrap_or(DEFAULT_PORT)));
-    Ok(wire::watchful(endpoint.map_err(|_| invalid("has an invalid host"))?))
+    Ok(wire::with_keep_alive(endpoint.map_err(|_| invalid("has an invalid host"))?))
 }
 
 /// It connects when it is first used, and again after a failure.
@@ -42,7 +42,7 @@ pub(crate) struct Link {
 }
 
 /// What the scheduler says of a job and of the cluster.
-pub(crate) struct Standing {
+pub(crate) struct Polled {
     /// `None` if it does not know the job.
     pub job: Option<job_status::Status>,
     pub slots: usize,
@@ -56,7 +56,7 @@ impl Link {
         Self { client, url: endpoint.uri().to_string().trim_end_matches('/').to_owned() }
     }
 
-    /// Makes a call, and repeats it while the scheduler cannot be reached, for [`PATIENCE`].
+    /// Makes a call, and repeats it while the scheduler cannot be reached, for [`LOST_AFTER`].
     pub async fn call<T, F>(&self, call: impl Fn(SchedulerGrpcClient<Channel>) -> F) -> Result<Response<T>>
     where
         F: Future<Output = Result<Response<T>, Status>>,
@@ -71,9 +71,9 @@ impl Link {
             if !in_transit && status.metadata().contains_key(VERSION_HEADER) {
                 return Err(Error::io(format!("the scheduler at {} refused: {}", self.url, status.message())));
             } else if !in_transit {
-                return Err(self.stranger());
-            } else if started.elapsed() >= PATIENCE {
-                let (url, seconds, cause) = (&self.url, PATIENCE.as_secs(), wire::cause(&status));
+                return Err(self.not_a_scheduler());
+            } else if started.elapsed() >= LOST_AFTER {
+                let (url, seconds, cause) = (&self.url, LOST_AFTER.as_secs(), wire::cause(&status));
                 return Err(Error::io(format!("the scheduler at {url} did not answer for {seconds} seconds: {cause}"))
                     .with_hint("check the URL, and that `highwater scheduler` is running and can be reached")
                     .retryable());
@@ -83,7 +83,7 @@ impl Link {
     }
 
     /// Asks after a job, which also tells the scheduler that it is still wanted.
-    pub async fn standing(&self, job_id: &str) -> Result<Standing> {
+    pub async fn poll(&self, job_id: &str) -> Result<Polled> {
         let ask = |mut client: SchedulerGrpcClient<Channel>| async move {
             let mut request = Request::new(GetJobStatusParams { job_id: job_id.to_owned() });
             if let Ok(id) = job_id.parse() {
@@ -93,14 +93,14 @@ impl Link {
         };
         let response = self.call(ask).await?;
         let header = |name| response.metadata().get(name).and_then(|value| value.to_str().ok());
-        let version = header(VERSION_HEADER).ok_or_else(|| self.stranger())?;
+        let version = header(VERSION_HEADER).ok_or_else(|| self.not_a_scheduler())?;
         if version != VERSION {
             let url = &self.url;
             return Err(Error::config(format!("the scheduler at {url} is highwater {version}, but this is {VERSION}"))
                 .with_hint("use the same binary for the run, the scheduler and every executor"));
         }
         let slots = header(SLOTS_HEADER).and_then(|slots| slots.parse().ok()).unwrap_or(0);
-        Ok(Standing { job: response.into_inner().status.and_then(|status| status.status), slots })
+        Ok(Polled { job: response.into_inner().status.and_then(|status| status.status), slots })
     }
 
     /// Tells the scheduler that tasks of these jobs are really running. It is said often, so a failure does not matter.
@@ -114,15 +114,15 @@ impl Link {
 
     /// How many tasks the cluster runs at once, which may be none.
     pub async fn slots_now(&self) -> Result<usize> {
-        Ok(self.standing("").await?.slots)
+        Ok(self.poll("").await?.slots)
     }
 
-    /// The same, after waiting for a first executor.
+    /// How many tasks the cluster runs at once, after waiting for a first executor.
     pub async fn slots(&self) -> Result<usize> {
         let started = Instant::now();
         loop {
             match self.slots_now().await? {
-                0 if started.elapsed() >= PATIENCE => return Err(self.no_executors()),
+                0 if started.elapsed() >= LOST_AFTER => return Err(self.no_executors()),
                 0 => tokio::time::sleep(PAUSE).await,
                 slots => return Ok(slots),
             }
@@ -130,12 +130,12 @@ impl Link {
     }
 
     pub fn no_executors(&self) -> Error {
-        Error::io(format!("the cluster at {} has had no executors for {} seconds", self.url, PATIENCE.as_secs()))
+        Error::io(format!("the cluster at {} has had no executors for {} seconds", self.url, LOST_AFTER.as_secs()))
             .with_hint(format!("start one with `highwater executor --scheduler {}`", self.url))
             .retryable()
     }
 
-    fn stranger(&self) -> Error {
+    fn not_a_scheduler(&self) -> Error {
         Error::io(format!("the server at {} is not a highwater scheduler", self.url))
             .with_hint("start one with `highwater scheduler`: Ballista's own lacks highwater's plan")
     }

@@ -46,11 +46,11 @@ pub(crate) fn encode(job: &Bytes, tasks: &[Numbered]) -> Result<Vec<u8>> {
 
 /// A decoded plan, made ready to run.
 pub(crate) fn with_worker(plan: Arc<dyn ExecutionPlan>, worker: &Worker) -> Result<Arc<dyn ExecutionPlan>> {
-    let staff = |node: Arc<dyn ExecutionPlan>| match node.downcast_ref::<RunTasks>() {
+    let attach = |node: Arc<dyn ExecutionPlan>| match node.downcast_ref::<RunTasks>() {
         Some(tasks) => Ok(Transformed::yes(Arc::new(RunTasks { worker: Some(worker.clone()), ..tasks.clone() }) as _)),
         None => Ok(Transformed::no(node)),
     };
-    plan.transform(staff).data()
+    plan.transform(attach).data()
 }
 
 /// The rows that go in and the rows that come out look alike.
@@ -135,9 +135,9 @@ impl ExecutionPlan for RunTasks {
                     // Ballista retries only what is rooted in an I/O error.
                     Err(error) if error.is_retryable() => {
                         tokio::time::sleep(PAUSE_BEFORE_RETRY).await;
-                        Err(DataFusionError::IoError(std::io::Error::other(wire::seal(&error))))
+                        Err(DataFusionError::IoError(std::io::Error::other(wire::encode_error(&error))))
                     }
-                    Err(error) => Err(exec_datafusion_err!("{}", wire::seal(&error))),
+                    Err(error) => Err(exec_datafusion_err!("{}", wire::encode_error(&error))),
                 }
             }
         });

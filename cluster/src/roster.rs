@@ -12,7 +12,7 @@ use axum::response::Response;
 use ballista_core::serde::scheduler::ExecutorMetadata;
 
 use crate::scheduler::Server;
-use crate::wire::{BUSY_HEADER, JOB_HEADER, PATIENCE, SLOTS_HEADER, VERSION, VERSION_HEADER};
+use crate::wire::{BUSY_HEADER, JOB_HEADER, LOST_AFTER, SLOTS_HEADER, VERSION, VERSION_HEADER};
 
 const ROUND: Duration = Duration::from_millis(200);
 
@@ -28,7 +28,7 @@ pub(crate) struct Roster {
 
 impl Roster {
     /// Never returns.
-    pub async fn keep(&self, server: &Server) {
+    pub async fn watch(&self, server: &Server) {
         let mut executors = HashMap::new();
         loop {
             executors = self.count_executors(server, executors).await;
@@ -56,9 +56,9 @@ impl Roster {
             if info.execution_graph.read().await.running_tasks().is_empty() {
                 self.claimed.note(job.as_str());
             }
-            let reason = if self.wanted.silence(job.as_str()) >= PATIENCE {
+            let reason = if self.wanted.silence(job.as_str()) >= LOST_AFTER {
                 "no run is waiting for it"
-            } else if self.claimed.silence(job.as_str()) >= PATIENCE * 3 / 2 {
+            } else if self.claimed.silence(job.as_str()) >= LOST_AFTER * 3 / 2 {
                 "no executor is running its tasks"
             } else {
                 continue;
@@ -88,7 +88,7 @@ impl LastHeard {
     }
 
     fn forget_old(&self) {
-        self.times().retain(|_, heard| heard.elapsed() < PATIENCE * 4);
+        self.times().retain(|_, heard| heard.elapsed() < LOST_AFTER * 4);
     }
 
     fn times(&self) -> MutexGuard<'_, HashMap<String, Instant>> {

@@ -18,9 +18,10 @@ use highwater_core::{CancellationToken, Error, Result};
 use tokio::net::TcpListener;
 
 use crate::link::DEFAULT_PORT;
+use crate::listen;
 use crate::plan::Codec;
 use crate::roster::{Roster, exchange_headers};
-use crate::wire::{self, MESSAGE_BYTES, PATIENCE};
+use crate::wire::{self, LOST_AFTER, MESSAGE_BYTES};
 
 /// How long a finished job's state and results are kept for its client to fetch.
 const KEEP_SECONDS: u64 = 120;
@@ -37,8 +38,7 @@ pub struct Scheduler {
 impl Scheduler {
     /// Listens on `HOST:PORT`. Without a port it is 50050, and port 0 is any free one.
     pub async fn bind(address: &str) -> Result<Self> {
-        let address = wire::resolve(address, DEFAULT_PORT).await?;
-        let listener = TcpListener::bind(address).await.map_err(|error| wire::cannot_listen(address, &error))?;
+        let listener = listen::bind(listen::resolve(address, DEFAULT_PORT).await?).await?;
         Ok(Self { address: listener.local_addr()?, listener })
     }
 
@@ -49,7 +49,7 @@ impl Scheduler {
 
     /// Serves until `stop` is cancelled.
     pub async fn serve(self, stop: CancellationToken) -> Result<()> {
-        wire::warn_if_exposed(self.address);
+        listen::warn_if_exposed(self.address);
         let config = Arc::new(self.config());
         let cluster = BallistaCluster::new_from_config(&config).await.map_err(Error::internal)?;
         let server: Server = create_scheduler(cluster, config).await.map_err(Error::internal)?;
@@ -67,7 +67,7 @@ impl Scheduler {
             .with_graceful_shutdown(stop.clone().cancelled_owned());
         tokio::select! {
             served = serving => Ok(served?),
-            () = roster.keep(&server) => Ok(()),
+            () = roster.watch(&server) => Ok(()),
             () = stop.cancelled() => Ok(()),
         }
     }
@@ -77,7 +77,7 @@ impl Scheduler {
             bind_port: self.address.port(),
             scheduling_policy: TaskSchedulingPolicy::PushStaged,
             task_distribution: TaskDistributionPolicy::RoundRobin,
-            executor_timeout_seconds: PATIENCE.as_secs(),
+            executor_timeout_seconds: LOST_AFTER.as_secs(),
             expire_dead_executor_interval_seconds: 1,
             finished_job_data_clean_up_interval_seconds: KEEP_SECONDS,
             finished_job_state_clean_up_interval_seconds: KEEP_SECONDS,
@@ -85,7 +85,7 @@ impl Scheduler {
             grpc_server_max_encoding_message_size: MESSAGE_BYTES,
             grpc_client_max_message_size: MESSAGE_BYTES,
             override_physical_codec: Some(Arc::new(Codec::default())),
-            override_create_grpc_client_endpoint: Some(Arc::new(|endpoint| Ok(wire::watchful(endpoint)))),
+            override_create_grpc_client_endpoint: Some(Arc::new(|endpoint| Ok(wire::with_keep_alive(endpoint)))),
             // Each job gets a session, and ours need none of the functions that make one costly.
             override_session_builder: Some(Arc::new(|config| {
                 Ok(SessionStateBuilder::new().with_config(config).build())

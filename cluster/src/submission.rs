@@ -17,7 +17,7 @@ use highwater_core::{CancellationToken, Error, Result};
 
 use crate::link::Link;
 use crate::plan::{self, Numbered};
-use crate::wire::{self, MESSAGE_BYTES, PATIENCE};
+use crate::wire::{self, LOST_AFTER, MESSAGE_BYTES};
 
 /// Ballista retries a running task, but not one whose executor went away with its result.
 const ATTEMPTS: usize = 3;
@@ -94,26 +94,26 @@ impl Session {
     async fn wait(&self, id: &str) -> Result<Vec<PartitionLocation>, Failure> {
         let lost = || Failure::Lost(Error::io("the scheduler dropped a job").retryable());
         let started = Instant::now();
-        let (mut known, mut staffed) = (started, started);
+        let (mut last_known, mut last_executor) = (started, started);
         loop {
             // The wait adds at most a twentieth to the job's time.
             let pause = (started.elapsed() / 20).clamp(Duration::from_millis(4), Duration::from_millis(250));
             tokio::time::sleep(pause).await;
-            let standing = self.link.standing(id).await?;
-            match standing.job {
+            let polled = self.link.poll(id).await?;
+            match polled.job {
                 Some(Status::Successful(job)) => return Ok(job.partition_location),
                 Some(Status::Failed(job)) if job.error == "Cancelled" => return Err(lost()),
                 Some(Status::Failed(job)) => {
                     let plain = || Error::io(format!("the cluster failed a job: {}", job.error));
-                    return Err(wire::unseal(&job.error).unwrap_or_else(plain).into());
+                    return Err(wire::decode_error(&job.error).unwrap_or_else(plain).into());
                 }
-                Some(Status::Queued(_) | Status::Running(_)) => known = Instant::now(),
-                None if known.elapsed() >= PATIENCE => return Err(lost()),
+                Some(Status::Queued(_) | Status::Running(_)) => last_known = Instant::now(),
+                None if last_known.elapsed() >= LOST_AFTER => return Err(lost()),
                 None => {}
             }
-            if standing.slots > 0 {
-                staffed = Instant::now();
-            } else if staffed.elapsed() >= PATIENCE {
+            if polled.slots > 0 {
+                last_executor = Instant::now();
+            } else if last_executor.elapsed() >= LOST_AFTER {
                 return Err(self.link.no_executors().into());
             }
         }
@@ -128,9 +128,10 @@ async fn fetch(location: PartitionLocation) -> Result<Vec<Numbered>> {
         .ok_or_else(|| Error::internal("the scheduler did not say where a result is"))?;
     let (host, port) = (&executor.host, executor.port as u16);
     let fetched = async {
-        let watchful = Arc::new(BallistaConfigGrpcEndpoint::new(Arc::new(|endpoint| Ok(wire::watchful(endpoint)))));
+        let configure =
+            Arc::new(BallistaConfigGrpcEndpoint::new(Arc::new(|endpoint| Ok(wire::with_keep_alive(endpoint)))));
         let mut client =
-            BallistaClient::try_new(host, port, MESSAGE_BYTES as usize, false, Some(watchful), 1, 0, 0, 0).await?;
+            BallistaClient::try_new(host, port, MESSAGE_BYTES as usize, false, Some(configure), 1, 0, 0, 0).await?;
         let batches = client.fetch_partition(&executor.id, &partition.into(), location.file_id, layout, true).await?;
         Ok(batches.and_then(|batch| async move { plan::from_batch(&batch) }).try_concat().await?)
     };

@@ -1,12 +1,11 @@
 //! What the client, the scheduler and the executors agree on.
 
 use std::error::Error as StdError;
-use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use highwater_core::{Error, Result};
+use highwater_core::Error;
 use tonic::transport::Endpoint;
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -17,7 +16,6 @@ pub(crate) const VERSION_HEADER: &str = "highwater-version";
 pub(crate) const SLOTS_HEADER: &str = "highwater-slots";
 /// On a request: the job that its sender is still waiting for.
 pub(crate) const JOB_HEADER: &str = "highwater-job";
-
 /// On an executor's request, once for each: a job of which it is running a task.
 pub(crate) const BUSY_HEADER: &str = "highwater-busy";
 
@@ -25,27 +23,27 @@ pub(crate) const BUSY_HEADER: &str = "highwater-busy";
 pub(crate) const MESSAGE_BYTES: u32 = i32::MAX as u32;
 
 /// How long any party may be silent or absent before it counts as lost.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+pub(crate) const LOST_AFTER: Duration = Duration::from_secs(15);
 
 const ERROR_MARK: &str = "highwater-error:";
 
 /// Makes a connection notice a peer that has gone silent, without limiting how long a call may take.
-pub(crate) fn watchful(endpoint: Endpoint) -> Endpoint {
+pub(crate) fn with_keep_alive(endpoint: Endpoint) -> Endpoint {
     endpoint
-        .connect_timeout(PATIENCE / 3)
-        .http2_keep_alive_interval(PATIENCE / 3)
-        .keep_alive_timeout(PATIENCE * 2 / 3)
+        .connect_timeout(LOST_AFTER / 3)
+        .http2_keep_alive_interval(LOST_AFTER / 3)
+        .keep_alive_timeout(LOST_AFTER * 2 / 3)
         .http2_adaptive_window(true)
         .tcp_nodelay(true)
 }
 
 /// An error as one word, which survives the quoting that Ballista wraps a task's failure in.
-pub(crate) fn seal(error: &Error) -> String {
+pub(crate) fn encode_error(error: &Error) -> String {
     format!("{ERROR_MARK}{} ", URL_SAFE_NO_PAD.encode(serde_json::to_vec(error).unwrap_or_default()))
 }
 
-/// The error that [`seal`] put somewhere in `message`.
-pub(crate) fn unseal(message: &str) -> Option<Error> {
+/// The error that [`encode_error`] put somewhere in `message`.
+pub(crate) fn decode_error(message: &str) -> Option<Error> {
     let sealed = message.rsplit_once(ERROR_MARK)?.1.split(' ').next()?;
     serde_json::from_slice(&URL_SAFE_NO_PAD.decode(sealed).ok()?).ok()
 }
@@ -53,31 +51,4 @@ pub(crate) fn unseal(message: &str) -> Option<Error> {
 /// The innermost cause, since transports wrap "connection refused" in layers that say nothing.
 pub(crate) fn cause(error: &(dyn StdError + 'static)) -> String {
     std::iter::successors(Some(error), |error| (*error).source()).last().map(ToString::to_string).unwrap_or_default()
-}
-
-/// The socket address of `HOST:PORT`, or of `HOST` with `default_port`.
-pub(crate) async fn resolve(address: &str, default_port: u16) -> Result<SocketAddr> {
-    let found = match address.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(ip) => return Ok((ip, default_port).into()),
-        Err(_) if address.contains(':') => tokio::net::lookup_host(address).await.map(Vec::from_iter),
-        Err(_) => tokio::net::lookup_host((address, default_port)).await.map(Vec::from_iter),
-    };
-    let found = found.and_then(|all| all.into_iter().min().ok_or_else(|| std::io::Error::other("it has no address")));
-    found.map_err(|error| {
-        Error::config(format!("cannot listen on `{address}`: {error}"))
-            .with_hint("write HOST:PORT, like 127.0.0.1:50050")
-    })
-}
-
-/// The error for an address that cannot be bound.
-pub(crate) fn cannot_listen(address: SocketAddr, error: &std::io::Error) -> Error {
-    Error::io(format!("cannot listen on {address}: {error}"))
-        .with_hint("choose an address of this machine and a free port with `--bind`")
-}
-
-/// Warns of a socket that other machines can reach.
-pub(crate) fn warn_if_exposed(address: SocketAddr) {
-    if !address.ip().is_loopback() {
-        tracing::warn!("{address} takes work from anyone who can reach it: keep it on a private network");
-    }
 }

@@ -210,7 +210,7 @@ async fn a_long_task_is_left_to_finish() {
     let (fixture, runs) = (Fixture::new().await, AtomicUsize::new(0));
     fixture.executor(1, move |_, _| {
         let earlier = runs.fetch_add(1, SeqCst);
-        tokio::time::sleep(crate::wire::PATIENCE * 5 / 3).map(move |()| Ok(format!("{earlier} before").into()))
+        tokio::time::sleep(crate::wire::LOST_AFTER * 5 / 3).map(move |()| Ok(format!("{earlier} before").into()))
     });
 
     assert_eq!(fixture.run("", tasks(1)).await.unwrap(), [(0, "0 before".into())]);

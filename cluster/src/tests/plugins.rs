@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use highwater_core::arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use highwater_core::cluster::run_task;
 use highwater_core::config::PluginConfig;
 use highwater_core::registry::Plugin;
 use highwater_core::source::{self, ChunkStream, Plan, PlanRequest, ReadRequest, Source, Split};
@@ -11,7 +10,7 @@ use highwater_core::{Context, Pipeline, Report, Result, async_trait, inventory};
 use highwater_delta as _;
 
 use super::Fixture;
-use crate::Executor;
+use crate::{Executor, executor};
 
 inventory::submit! { Plugin::source::<()>("three-splits", "One row in each of three splits", |_| Ok(Arc::new(ThreeSplits))) }
 
@@ -51,10 +50,11 @@ async fn an_executor_without_the_plugin_refuses_it_by_name() {
     // The run and the executor share this program's plugins, so the job is made to ask for another.
     fixture.executor(1, |job, task| async move {
         let job = String::from_utf8_lossy(&job).replace("three-splits", "not-linked");
-        run_task(&Context::default(), job.as_bytes(), &task).await
+        executor::work("here".into(), job.into(), task).await
     });
 
     let error = run(&fixture).await.unwrap_err();
 
-    assert!(error.message().contains("executor") && error.message().contains("`not-linked`"), "{error}");
+    assert!(error.message().contains("executor here: ") && error.message().contains("`not-linked`"), "{error}");
+    assert_eq!(error.message().matches("executor").count(), 1, "{error}");
 }
