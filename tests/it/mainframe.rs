@@ -100,6 +100,36 @@ fn a_packed_date_moves_the_mark_and_its_stand_ins_are_null() {
 }
 
 #[test]
+fn a_corrected_copybook_finds_the_rows_that_the_old_one_put_behind_the_mark() {
+    let by_watermark = json!({"mode": "incremental_watermark", "watermark_column": "ID"});
+    for (load, ids) in [(by_watermark, vec![5, 12]), (json!({"mode": "incremental_files"}), vec![2, 5])] {
+        let project = project("01 R. COPY FIELDS.", load);
+        project.write("fields.cpy", "05 FILLER PIC X. 05 ID PIC 9.");
+        for (name, record) in [("in/a", "05"), ("in/b", "12")] {
+            project.write(name, ebcdic(record));
+            project.run().ok();
+        }
+        assert_eq!(project.run().ok().rows("read"), 0);
+
+        project.write("fields.cpy", "05 ID PIC 99.");
+        project.run().ok();
+
+        assert_eq!(project.table("lake/t").column("ID"), ids);
+        assert_eq!(project.run().ok().rows("read"), 0);
+    }
+}
+
+#[test]
+fn a_declared_binary_column_holds_the_stored_bytes_in_any_spelling() {
+    let project = project("01 R. 05 A PIC X. 05 B PIC X.", json!({"mode": "full"}));
+    project.write("in/a", hex("C1 C1"));
+
+    project.run_with(&["--set", "source.columns.A=binary", "--set", "source.columns.B=varbinary(1)"]).ok();
+
+    assert_eq!(project.table("lake/t").column("B"), project.table("lake/t").column("A"));
+}
+
+#[test]
 fn a_bad_value_fails_the_run_or_is_skipped() {
     let project = project("01 R. 05 ID PIC 9. 05 AMOUNT PIC S9(3) COMP-3.", json!({"mode": "incremental_files"}));
     project.write("in/a.dat", hex("F1 123C F2 1C3C F3 456D"));
@@ -137,4 +167,11 @@ fn a_large_file_is_loaded_once_by_several_splits() {
 
     assert!(!project.run_with(&flags).ok().committed());
     assert_eq!(project.table("lake/t").column("ID"), Vec::from_iter(0..5000));
+}
+
+#[test]
+fn a_split_size_that_makes_too_many_pieces_is_refused() {
+    let project = project("01 R. 05 ID PIC 9.", json!({"mode": "full"}));
+    project.write("in/a.dat", vec![0xF1; 200_000]);
+    project.run_with(&["--set", "source.split_bytes=1"]).fails(2, &["`split_bytes: 1`", "a.dat", "100000 pieces"]);
 }

@@ -69,7 +69,7 @@ impl Mainframe {
     }
 
     async fn scan(&self, ctx: &Context, request: &ReadRequest, reader: Reader) -> Result<Scan> {
-        let file = request.split.file.as_ref().ok_or_else(|| Error::internal("a mainframe split names no file"))?;
+        let file = request.file()?;
         let span: Span = request.split.parse()?;
         let input = match span {
             Span { start: 0, end: None, .. } => self.files.open(ctx, file).await?,
@@ -91,7 +91,15 @@ impl Source for Mainframe {
         let mut listed = self.files.list(ctx).await?;
         listed.retain(|file| !copybook.paths.contains(self.files.file(file).path()));
         let mut plan = Plan::new(self.files.identity()).with_schema(reader.program.schema.clone());
-        let unread = plan.track_files(ctx, request, Some(self.files.root()), listed).await?;
+
+        // A file's highest watermark holds only under the copybook that it was read with. So for the ledger, another
+        // copybook makes another version of each file. A file that is loaded once by its name stays loaded.
+        let is_by_watermark = request.tracking == Tracking::Watermark;
+        let suffix = if is_by_watermark { format!(" {:08x}", copybook.checksum()) } else { String::new() };
+        listed.iter_mut().for_each(|file| file.version += &suffix);
+        let mut unread = plan.track_files(ctx, request, Some(self.files.root()), listed).await?;
+        unread.iter_mut().for_each(|file| file.version.truncate(file.version.len() - suffix.len()));
+
         let divide = |file| splits::of_file(ctx, &self.files, &reader.format, file, request.whole_files);
         plan.splits = stream::iter(unread).map(divide).buffered(ctx.threads()).try_concat().await?;
 
@@ -129,6 +137,18 @@ impl Source for Mainframe {
             }
         }
         None
+    }
+
+    async fn check(&self, ctx: &Context, _: &PlanRequest) -> Result<()> {
+        let levels = self.layout_of(&Library::load(ctx, &self.config, &self.options).await?)?.top_levels().count();
+        if levels > 1 && self.options.record.is_none() && self.options.segments.is_none() {
+            ctx.warn(format!(
+                "the copybook has {levels} 01 levels, and each record is read as all of them; in `source`, tell them \
+                 apart with `segments`, or choose one with `record` and skip others with `header_records` and \
+                 `trailer_records`"
+            ));
+        }
+        Ok(())
     }
 
     async fn layout(&self, ctx: &Context) -> Result<Option<String>> {

@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use highwater_core::files::{FileInfo, FileSet};
 use highwater_core::source::Split;
-use highwater_core::{Context, Result};
+use highwater_core::{Context, Error, Result};
 
 use crate::records::{FileFormat, Framing, HEAD_BYTES, Records, Span, spare_bytes};
+
+const MAX_PIECES: u64 = 100_000;
 
 /// With `whole`, the file is one split.
 pub(crate) async fn of_file(
@@ -25,6 +27,10 @@ pub(crate) async fn of_file(
     let mut spans = vec![Span::default()];
     match format.framing {
         _ if file.is_compressed() => {}
+        _ if file.size / step > MAX_PIECES => {
+            let message = format!("`split_bytes: {step}` would cut {} into more than {MAX_PIECES} pieces", file.name);
+            return Err(Error::config(message).with_hint("raise it: it counts bytes, so 32 MiB is 33554432"));
+        }
         Framing::Fixed(length) => {
             check_size(ctx, files, format, &file, length).await?;
             spans.extend(fixed_starts(format, file.size, length as u64, step));

@@ -1,6 +1,6 @@
 //! Which part of a line is code.
 
-use super::entry::is_clause;
+use super::keywords::is_clause;
 use crate::options::CopybookFormat;
 
 const INDICATOR: usize = 6;

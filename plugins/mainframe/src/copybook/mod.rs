@@ -2,9 +2,11 @@
 
 mod copy;
 mod entry;
+mod keywords;
 mod lexer;
 mod library;
 mod margins;
+mod parser;
 mod picture;
 
 use std::fmt;
@@ -19,6 +21,7 @@ pub(crate) use picture::{Digits, MAX_DIGITS, Picture};
 use crate::options::CopybookFormat;
 use lexer::Token;
 use margins::Margins;
+use parser::AT_END;
 
 /// Where something is written.
 #[derive(Debug, Clone, Default)]
@@ -37,7 +40,7 @@ impl Place {
 
 /// The entries of the library's copybook that describe storage, with every COPY carried out.
 pub(crate) fn parse(library: &Library, format: CopybookFormat) -> Result<Vec<Entry>> {
-    let entries = entry::parse(&copy::expand(library, format)?, false).map_err(|(_, error)| error)?;
+    let entries = parser::parse(&copy::expand(library, format)?, false).map_err(|(_, error)| error)?;
     if entries.is_empty() {
         let start = Place { file: library.main.name.as_str().into(), line: 1, column: 1 };
         return Err(start
@@ -70,15 +73,13 @@ fn tokens(file: &library::File, format: CopybookFormat) -> Result<Vec<Token>> {
     for margins in candidates {
         let (reached, outcome) = match lexer::tokens(&file.name, &file.text, margins) {
             Err((line, error)) => (line, Err(error)),
-            Ok(tokens) => match entry::parse(&copy::without_statements(&tokens), true) {
+            Ok(tokens) => match parser::parse(&copy::without_statements(&tokens), true) {
                 Ok(entries) if !entries.is_empty() || likeliest == Some(margins) => {
                     return unless_doubtful(margins, tokens);
                 }
                 Ok(_) => (0, Ok(tokens)),
                 // An open last entry may have been cut at column 72, so reading past that column ranks higher.
-                Err((usize::MAX, _)) => {
-                    (usize::MAX - usize::from(margins == Margins::Both), unless_doubtful(margins, tokens))
-                }
+                Err((AT_END, _)) => (AT_END - usize::from(margins == Margins::Both), unless_doubtful(margins, tokens)),
                 Err(_) if likeliest == Some(Margins::Free) && margins != Margins::Free => continue,
                 Err((line, _)) => (line, Ok(tokens)),
             },

@@ -118,6 +118,11 @@ impl Layout {
         })
     }
 
+    /// The 01 levels.
+    pub fn top_levels(&self) -> impl Iterator<Item = ItemId> {
+        self.items[ROOT].children.iter().copied().filter(|&id| self.items[id].entry.level == 1)
+    }
+
     /// The groups round an item, innermost first.
     pub fn ancestors(&self, id: ItemId) -> impl Iterator<Item = ItemId> {
         std::iter::successors(Some(self.items[id].parent), |&id| Some(self.items[id].parent))
@@ -239,9 +244,8 @@ impl Layout {
     }
 
     fn top_level(&self, name: &str) -> Result<ItemId> {
-        let records = || self.items[ROOT].children.iter().copied().filter(|&id| self.items[id].entry.level == 1);
-        records().find(|&id| fold(self.items[id].name()) == fold(name)).ok_or_else(|| {
-            let names: Vec<_> = records().map(|id| self.items[id].name()).collect();
+        self.top_levels().find(|&id| fold(self.items[id].name()) == fold(name)).ok_or_else(|| {
+            let names: Vec<_> = self.top_levels().map(|id| self.items[id].name()).collect();
             Error::config(format!("`record` names `{name}`, which is not an 01 level of the copybook"))
                 .with_hint(format!("its 01 levels are: {}", names.join(", ")))
         })

@@ -172,8 +172,14 @@ fn text_is_trimmed_as_asked() {
 
 #[test]
 fn a_column_that_is_declared_binary_keeps_its_bytes() {
-    let fixture = Fixture::new("01 R. 05 G. 10 RAW-KEY PIC X(3).").with(json!({"columns": {"G.RAW_KEY": "binary"}}));
-    assert_eq!(fixture.rows(hex("C1 FF 40")), json!([{"G": {"RAW_KEY": "c1ff40"}}]));
+    for columns in [
+        json!({"G.RAW_KEY": "binary"}),
+        json!({"G": {"RAW_KEY": "VARBINARY(3)"}}),
+        json!({"G": "struct<RAW_KEY: blob>"}),
+    ] {
+        let fixture = Fixture::new("01 R. 05 G. 10 RAW-KEY PIC X(3).").with(json!({"columns": columns}));
+        assert_eq!(fixture.rows(hex("C1 FF 40")), json!([{"G": {"RAW_KEY": "c1ff40"}}]), "{columns}");
+    }
 }
 
 #[test]

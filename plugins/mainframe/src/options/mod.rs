@@ -1,18 +1,21 @@
 //! The keys of a `mainframe` source.
 
+mod choices;
+mod rules;
+
 use std::collections::BTreeMap;
 
 use highwater_core::Result;
+use highwater_core::arrow::datatypes::{DataType, Field};
 use highwater_core::config::PluginConfig;
 use highwater_core::files::FileOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::codepage::CodePage;
-use crate::layout::MAX_RECORD_BYTES;
+pub(crate) use choices::*;
 
-const MAX_TRAILER_RECORDS: usize = 1000;
+use crate::codepage::CodePage;
 
 /// Files of COBOL records, described by a copybook.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -135,141 +138,6 @@ fn default_split_bytes() -> u64 {
     32 << 20
 }
 
-/// Declares the values of a key. The first is the default.
-macro_rules! choices {
-    ($($name:ident { $(#[$first_doc:meta])* $first:ident, $($(#[$doc:meta])* $other:ident,)+ })+) => {$(
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize, JsonSchema)]
-        #[serde(rename_all = "snake_case")]
-        pub(crate) enum $name {
-            $(#[$first_doc])*
-            #[default]
-            $first,
-            $($(#[$doc])* $other,)+
-        }
-    )+};
-}
-
-choices! {
-    CopybookFormat {
-        /// Told from the text.
-        Auto,
-        /// Code is in columns 8 to 72.
-        Fixed,
-        /// Code is in any column.
-        Free,
-    }
-    RecordFormat {
-        /// Records of one length, back to back (F, FB).
-        Fixed,
-        /// A length before each record (V).
-        Variable,
-        /// A length before each block and each record, which may span blocks (VB, VBS).
-        VariableBlocked,
-        /// A line end after each record.
-        Lines,
-        /// The record's own fields give its length.
-        LengthField,
-    }
-    OdoStorage {
-        /// Later fields follow the last entry in use.
-        Actual,
-        /// Room is kept for every entry.
-        Maximum,
-    }
-    ByteOrder {
-        /// The most significant byte first.
-        Big,
-        /// The least significant byte first.
-        Little,
-    }
-    TrailerCounts {
-        /// Those between header and trailer.
-        Data,
-        /// Header and trailer records too.
-        All,
-    }
-    ShortRecords {
-        /// It is malformed.
-        Malformed,
-        /// It is read as if spaces followed.
-        Pad,
-    }
-    OnUnlisted {
-        /// It is loaded with every listed group NULL, and a warning.
-        Load,
-        /// It is malformed.
-        Malformed,
-    }
-    Trim {
-        /// The end.
-        Right,
-        /// The start.
-        Left,
-        /// Both ends.
-        Both,
-        /// Neither.
-        None,
-    }
-    InnerLowValues {
-        /// U+0000.
-        Keep,
-        /// A space.
-        Space,
-    }
-    Fill {
-        /// The code page's space.
-        Spaces,
-        /// Hex 00.
-        LowValues,
-        /// Hex FF.
-        HighValues,
-    }
-    Fillers {
-        /// They are left out.
-        Drop,
-        /// They are named `FILLER_P1`, `FILLER_P2` and so on.
-        Keep,
-    }
-    Numbers {
-        /// Those that pass COBOL's NUMERIC test.
-        Strict,
-        /// Also digits with padding, a written sign or point, and a plus sign in an unsigned field.
-        Lenient,
-    }
-    OnInvalidNumber {
-        /// The record is malformed.
-        Malformed,
-        /// The field is NULL, with a warning.
-        SetNull,
-    }
-    DecimalPoint {
-        /// `1,234.50`
-        Period,
-        /// `1.234,50`
-        Comma,
-    }
-    FloatFormat {
-        /// Hexadecimal floating point, as z/OS COBOL writes it.
-        Hex,
-        /// IEEE 754.
-        Ieee,
-    }
-    Varchar {
-        /// As any other group: a struct of length and text.
-        Group,
-        /// As one text column, cut to its length. Room is kept for the longest text.
-        Padded,
-        /// As one text column. Later fields follow the text directly.
-        Unpadded,
-    }
-    NullIndicator {
-        /// The byte before the field is hex FF, as Db2's UNLOAD writes it.
-        Before,
-        /// The byte after the field is `?`, as DSNTIAUL writes it.
-        After,
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct LengthHeader {
@@ -331,9 +199,8 @@ impl Options {
         let mut options: Self = config.parse()?;
         options.assumes_record_format = config.get("record_format").is_none_or(Value::is_null);
         options.assumes_odo_storage = config.get("odo_storage").is_none_or(Value::is_null);
-        if let Some(columns) = config.get("columns") {
-            find_binary("", columns, &mut options.binary_columns);
-        }
+        options.binary_columns =
+            config.declared()?.fields().iter().flat_map(|field| binary_paths(field.name(), field)).collect();
         let own_pages = options.fields.values().filter_map(|field| Some(("fields", field.encoding.as_ref()?)));
         for (key, name) in own_pages.chain([("encoding", &options.encoding)]) {
             CodePage::named(name).map_err(|error| config.error(key, error.message()).with_hint(CodePage::choices()))?;
@@ -344,77 +211,20 @@ impl Options {
         }
     }
 
-    fn broken_rule(&self) -> Option<(&'static str, String)> {
-        let sizes = [
-            ("record_length", self.record_length.unwrap_or(0)),
-            ("trailer_bytes", self.trailer_bytes),
-            ("record_prefix_bytes", self.record_prefix_bytes),
-            ("record_suffix_bytes", self.record_suffix_bytes),
-        ];
-        if let Some((key, _)) = sizes.iter().find(|(_, bytes)| *bytes > MAX_RECORD_BYTES) {
-            return Some((key, format!("`{key}` may be at most {MAX_RECORD_BYTES}")));
-        }
-        if self.trailer_records > MAX_TRAILER_RECORDS {
-            return Some(("trailer_records", format!("`trailer_records` may be at most {MAX_TRAILER_RECORDS}")));
-        }
-        let rules = [
-            (
-                self.copybook.is_none() && self.copybook_text.is_none(),
-                "copybook",
-                "a mainframe source needs `copybook`, the file that describes its records",
-            ),
-            (
-                self.copybook.is_some() && self.copybook_text.is_some(),
-                "copybook_text",
-                "set `copybook` or `copybook_text`, not both",
-            ),
-            (
-                self.record_length.is_some_and(|length| length <= self.margin_bytes()),
-                "record_length",
-                "`record_length` leaves no room for data",
-            ),
-            (
-                self.length_field.is_some() && self.record_format != RecordFormat::LengthField,
-                "length_field",
-                "`length_field` goes with `record_format: length_field`",
-            ),
-            (
-                self.trailer_count.is_some() && self.trailer_records == 0 && self.trailer_bytes == 0,
-                "trailer_count",
-                "`trailer_count` needs a trailer: set `trailer_records` or `trailer_bytes`",
-            ),
-            (
-                self.segments.as_ref().is_some_and(|segments| segments.groups.is_empty()),
-                "segments",
-                "`segments.groups` lists no group",
-            ),
-            (![4, 8].contains(&self.pointer_bytes), "pointer_bytes", "`pointer_bytes` is 4 or 8"),
-            (self.split_bytes == 0, "split_bytes", "`split_bytes` must be above 0"),
-        ];
-        rules.into_iter().find(|(broken, ..)| *broken).map(|(_, key, message)| (key, message.to_owned()))
-    }
-
     /// The bytes of each record that the copybook does not describe.
     pub fn margin_bytes(&self) -> usize {
         self.record_prefix_bytes + self.record_suffix_bytes
     }
 }
 
-fn find_binary(path: &str, declared: &Value, found: &mut Vec<String>) {
-    match declared {
-        Value::String(name) => {
-            let name = name.to_lowercase().replace(' ', "");
-            if ["binary", "varbinary", "bytes", "bytea", "blob"]
-                .contains(&name.trim_start_matches("array<").trim_end_matches('>'))
-            {
-                found.push(path.to_owned());
-            }
+/// The dotted paths of the fields that hold bytes, at or under `field`, which is at `path`.
+fn binary_paths(path: &str, field: &Field) -> Vec<String> {
+    match field.data_type() {
+        DataType::Binary => vec![path.to_owned()],
+        DataType::List(entry) => binary_paths(path, entry),
+        DataType::Struct(members) => {
+            members.iter().flat_map(|member| binary_paths(&format!("{path}.{}", member.name()), member)).collect()
         }
-        Value::Object(columns) => {
-            for (name, inner) in columns {
-                find_binary(format!("{path}.{name}").trim_start_matches('.'), inner, found);
-            }
-        }
-        _ => {}
+        _ => Vec::new(),
     }
 }
