@@ -247,3 +247,48 @@ fn a_rejected_key_is_not_shown() {
 
     assert!(!(outcome.stdout + &outcome.stderr).contains(wrong));
 }
+
+/// On a local disk, data files are read and written past the store. Here their requests fail too.
+#[test]
+fn a_merge_on_s3_survives_a_failure_of_every_request() {
+    let server = Server::moto();
+    let Server { url, options, .. } = &server;
+    let (mut tables, mut data_requests) = (0, 0);
+    for (kind, among) in [("before", ""), ("after", ":writes")] {
+        for nth in 1.. {
+            let project = Project::with_pipeline(&format!(
+                "
+                source: {{type: jsonfile, path: in}}
+                load: {{mode: incremental_watermark, watermark_column: v}}
+                target: {{path: '{url}/{tables}', storage_options: {options}}}
+                write: {{match_keys: [id]}}
+                "
+            ));
+            tables += 1;
+            project.write_rows("in/1.jsonl", [1, 2].map(|id| json!({"id": id, "v": 1})));
+            project.run().ok();
+            project.write_rows("in/2.jsonl", [2, 3].map(|id| json!({"id": id, "v": 2})));
+
+            let run = project.run_with_fault(&format!("{kind}:{nth}{among}"));
+
+            // A run that reports success gets no second chance.
+            if run.code != 0 {
+                project.run().ok();
+            }
+            let Some(fault) = run.stderr.lines().find(|line| line.starts_with("injected fault")) else { break };
+            data_requests += usize::from(fault.contains("/part-"));
+        }
+    }
+
+    assert!(data_requests >= 4, "only {data_requests} faults struck a data file");
+    let distinct = Project::new().python(&format!(
+        "
+        import deltalake
+        def rows(name):
+            table = deltalake.DeltaTable(f'{url}/{{name}}', storage_options={options} | {{'allow_http': 'true'}})
+            return tuple(sorted((row['id'], row['v']) for row in table.to_pyarrow_table().to_pylist()))
+        print(set(map(rows, range({tables}))))
+        "
+    ));
+    assert_eq!(distinct, "{((1, 1), (2, 2), (3, 2))}");
+}
