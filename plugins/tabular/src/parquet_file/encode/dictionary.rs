@@ -114,10 +114,10 @@ impl Dictionary {
     ) {
         let (slots, (entries, _)) = (self.slots.as_slice(), self.plain().as_chunks::<N>());
         indices.clear();
-        indices.extend(values.iter().map(|&value| {
-            let index = slots[home(number_hash(to_bytes(value)), slots)];
-            select_unpredictable(entries.get(index as usize) == Some(&to_bytes(value)), index, FREE)
-        }));
+        indices.extend(values.iter().map(|&value| slots[home(number_hash(to_bytes(value)), slots)]));
+        for (index, &value) in indices.iter_mut().zip(values) {
+            *index = select_unpredictable(entries.get(*index as usize) == Some(&to_bytes(value)), *index, FREE);
+        }
         for (index, &value) in indices.iter_mut().zip(values).filter(|(index, _)| **index == FREE) {
             *index = self.find_or_add(number_hash(to_bytes(value)), [], &to_bytes(value));
         }
@@ -195,7 +195,8 @@ impl Dictionary {
 
     #[cold]
     fn grow(&mut self) {
-        self.slots = vec![FREE; self.slots.len() * 4];
+        let factor = if self.slots.len() < CACHED_SLOTS { 4 } else { 2 };
+        self.slots = vec![FREE; self.slots.len() * factor];
         for (index, &hash) in self.hashes.iter().enumerate() {
             let mut place = home(hash, &self.slots);
             while self.slots[place] != FREE {
