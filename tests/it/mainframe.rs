@@ -100,22 +100,19 @@ fn a_packed_date_moves_the_mark_and_its_stand_ins_are_null() {
 }
 
 #[test]
-fn a_corrected_copybook_finds_the_rows_that_the_old_one_put_behind_the_mark() {
+fn loaded_files_are_not_decoded_again_under_a_new_layout() {
     let by_watermark = json!({"mode": "incremental_watermark", "watermark_column": "ID"});
-    for (load, ids) in [(by_watermark, vec![5, 12]), (json!({"mode": "incremental_files"}), vec![2, 5])] {
+    for load in [by_watermark, json!({"mode": "incremental_files"})] {
         let project = project("01 R. COPY FIELDS.", load);
-        project.write("fields.cpy", "05 FILLER PIC X. 05 ID PIC 9.");
-        for (name, record) in [("in/a", "05"), ("in/b", "12")] {
-            project.write(name, ebcdic(record));
-            project.run().ok();
-        }
-        assert_eq!(project.run().ok().rows("read"), 0);
+        project.write("fields.cpy", "05 ID PIC 9. 05 AMOUNT PIC 9.");
+        project.write("in/a", ebcdic("19"));
+        project.run().ok();
+        project.write("fields.cpy", "05 AMOUNT PIC 9. 05 ID PIC 9.");
+        project.write("in/b", ebcdic("82"));
 
-        project.write("fields.cpy", "05 ID PIC 99.");
         project.run().ok();
 
-        assert_eq!(project.table("lake/t").column("ID"), ids);
-        assert_eq!(project.run().ok().rows("read"), 0);
+        assert_eq!(project.table("lake/t").column("ID"), [1, 2]);
     }
 }
 

@@ -91,15 +91,8 @@ impl Source for Mainframe {
         let mut listed = self.files.list(ctx).await?;
         listed.retain(|file| !copybook.paths.contains(self.files.file(file).path()));
         let mut plan = Plan::new(self.files.identity()).with_schema(reader.program.schema.clone());
-
-        // A file's highest watermark holds only under the copybook that it was read with. So for the ledger, another
-        // copybook makes another version of each file. A file that is loaded once by its name stays loaded.
-        let is_by_watermark = request.tracking == Tracking::Watermark;
-        let suffix = if is_by_watermark { format!(" {:08x}", copybook.checksum()) } else { String::new() };
-        listed.iter_mut().for_each(|file| file.version += &suffix);
-        let mut unread = plan.track_files(ctx, request, Some(self.files.root()), listed).await?;
-        unread.iter_mut().for_each(|file| file.version.truncate(file.version.len() - suffix.len()));
-
+        // The ledger outlives an edit to the copybook: files of an old layout would be garbage under a new one.
+        let unread = plan.track_files(ctx, request, Some(self.files.root()), listed).await?;
         let divide = |file| splits::of_file(ctx, &self.files, &reader.format, file, request.whole_files);
         plan.splits = stream::iter(unread).map(divide).buffered(ctx.threads()).try_concat().await?;
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 
-use flate2::Crc;
 use highwater_core::config::PluginConfig;
 use highwater_core::object_store::path::Path;
 use highwater_core::object_store::{self, ObjectStore, ObjectStoreExt};
@@ -80,13 +79,6 @@ impl Library {
             paths.push(path);
         }
         Ok(Self { main, members, paths })
-    }
-
-    /// Changes with the text of the copybook or of a member, but not with where they are kept.
-    pub fn checksum(&self) -> u32 {
-        let mut crc = Crc::new();
-        [&self.main].into_iter().chain(self.members.values()).for_each(|file| crc.update(file.text.as_bytes()));
-        crc.sum()
     }
 }
 
