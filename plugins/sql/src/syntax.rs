@@ -87,7 +87,8 @@ fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut open = Vec::new();
     // No token marks the end of a type or an interval, so these two count over the whole expression.
     let (mut type_levels, mut computed_intervals) = (0, 0);
-    for (before, token) in [&Token::EOF].into_iter().chain(tokens.iter().copied()).zip(tokens.iter().copied()) {
+    for (at, &token) in tokens.iter().enumerate() {
+        let before = if at == 0 { &Token::EOF } else { tokens[at - 1] };
         let keyword = if let Token::Word(word) = before { word.keyword } else { Keyword::NoKeyword };
         match token {
             Token::LParen | Token::LBracket | Token::LBrace => open.push(RETRIED.contains(&keyword)),
@@ -98,7 +99,13 @@ fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
             (keyword, before, token),
             (Keyword::ARRAY | Keyword::STRUCT, _, Token::Lt) | (_, Token::RBracket, Token::LBracket)
         ));
-        let is_plain = matches!(token, Token::SingleQuotedString(_) | Token::Number(..) | Token::RParen);
+        let is_cast = at >= 2 && *tokens[at - 2] == Token::DoubleColon;
+        let is_plain = is_cast
+            || matches!(
+                tokens[at..],
+                [Token::SingleQuotedString(_) | Token::Number(..) | Token::RParen, ..]
+                    | [Token::Minus | Token::Plus, Token::Number(..), ..]
+            );
         computed_intervals += usize::from(keyword == Keyword::INTERVAL && !is_plain);
         if open.len() > MOST_DEPTH || type_levels > MOST_DEPTH {
             return Err(too_deep());
@@ -206,7 +213,8 @@ mod tests {
 
     #[test]
     fn what_stands_side_by_side_is_not_nested() {
-        let wide = format!("concat({}a)", "CAST(a + INTERVAL '1 day' AS STRING), l[1], ".repeat(200));
+        let each = "CAST(a + INTERVAL '1 day' AS STRING), l[1], '1 day'::interval, INTERVAL -1 DAY, ";
+        let wide = format!("concat({}a)", each.repeat(200));
         for sql in [wide, nested("CAST(", "a", " AS INT)", 16), nested("if(a > 1, ", "a", ", 1)", 120)] {
             DataFusion.paths(&sql).unwrap();
         }
