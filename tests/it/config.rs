@@ -129,3 +129,36 @@ fn no_output_holds_a_secret() {
         assert!(!format!("{outcome:?}").contains("hunter"), "{outcome:?}");
     }
 }
+
+#[test]
+fn a_secret_that_chooses_the_rows_is_hidden_and_still_tells_sources_apart() {
+    let project = Project::with_pipeline(
+        "source: {type: jsonfile, path: 'in/v${DROP_TOKEN}'}\ntarget: {path: lake/t}\nload: {mode: incremental_files}",
+    );
+    let run_with = |token: &str| Outcome::of(project.command(&["run", "pipeline.yaml"]).env("DROP_TOKEN", token));
+    for token in ["hunter2", "hunter3"] {
+        project.write_rows(&format!("in/v{token}/a.jsonl"), [json!({"id": 1})]);
+    }
+    run_with("hunter2").ok();
+    run_with("hunter2").ok();
+
+    let refused = run_with("hunter3").fails(1, &["the source changed", "in/v***"]);
+
+    let state = project.files("lake/t/_highwater").into_iter().filter(|name| name.ends_with(".json"));
+    let state: String = state.map(|name| project.read(&format!("lake/t/_highwater/{name}"))).collect();
+    assert!(state.contains("in/v***") && !format!("{state}{refused:?}").contains("hunter"), "{state} {refused:?}");
+}
+
+#[test]
+fn a_secret_in_an_expression_reaches_no_error_or_state() {
+    for (setting, code, words) in [
+        ("transform: {derive: {h: \"CAST(concat(id, '${PII_SECRET}') AS INT)\"}}", 1, "***"),
+        ("load: {watermark_expression: \"id + length('${PII_SECRET}')\"}", 2, "named like a secret"),
+    ] {
+        let project = project(&format!("{ENDS}{setting}")).with_env("PII_SECRET", "hunter22");
+
+        let outcome = project.run_with(&["-v"]).fails(code, &[words]);
+
+        assert!(!format!("{outcome:?}").contains("hunter"), "{outcome:?}");
+    }
+}

@@ -226,6 +226,7 @@ fn set(root: &mut Node, path: &str, value: Node) -> Result<()> {
 }
 
 fn into_config(mut root: Node, name: &str) -> Result<PipelineConfig> {
+    const EXPRESSION: &str = "load.watermark_expression";
     let origins = Origins::of(&root);
     let file = root.origin.clone();
     let mut block = |section: &str, default: Option<&str>| {
@@ -240,6 +241,13 @@ fn into_config(mut root: Node, name: &str) -> Result<PipelineConfig> {
     let quarantine = block("quarantine", Some(DEFAULT_SINK))?;
     let store = block("load.watermark_store", Some(TARGET_STORE))?.map(outside_target).transpose()?.flatten();
     let Settings { load, transform, write, runtime } = de::read(&root, "")?;
+    let secrets_under = |key: &str| root.get(key).map(super::secrets::named_values).unwrap_or_default();
+    if !secrets_under(EXPRESSION).is_empty() {
+        return Err(root
+            .origin_of(EXPRESSION)
+            .error(format!("`{EXPRESSION}` is stored with the state, but uses a variable that is named like a secret"))
+            .with_hint("leave the variable out, or rename it if it holds no secret"));
+    }
     Ok(PipelineConfig {
         name: name.to_owned(),
         source,
@@ -251,6 +259,7 @@ fn into_config(mut root: Node, name: &str) -> Result<PipelineConfig> {
         store,
         runtime,
         custom_codec: false,
+        transform_secrets: secrets_under("transform"),
         origins,
     })
 }

@@ -33,6 +33,8 @@ pub struct PipelineConfig {
     pub runtime: Runtime,
     /// The codec is an instance, so `watermark_type` names no plugin.
     pub(crate) custom_codec: bool,
+    /// What variables that are named like secrets put into `transform`.
+    pub(crate) transform_secrets: Vec<String>,
     pub(crate) origins: Origins,
 }
 

@@ -1,5 +1,6 @@
 //! Finding the secrets in settings, and hiding them.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use percent_encoding::percent_decode_str;
@@ -172,11 +173,45 @@ impl PluginConfig {
     }
 }
 
+/// The values of the variables under `node` that are named like secrets.
+pub(super) fn named_values(node: &Node) -> Vec<String> {
+    let mut values = Vec::new();
+    node.walk("", &mut |_, node| {
+        if let Content::Scalar(scalar) = &node.content {
+            values.extend(scalar.named_secrets().map(|range| scalar.text[range].to_owned()));
+        }
+    });
+    values
+}
+
 impl PipelineConfig {
+    /// A source's `identity` as the state keeps it.
+    ///
+    /// A credential is only hidden, so that it can be rotated. Any other secret, as in a path or a query, may choose the
+    /// rows, so it leaves a checksum. That is short, to say little of the secret.
+    pub(crate) fn stored_identity(&self, identity: &str) -> String {
+        let secrets = Secrets::of(self.source.plugin(), Some(PluginKind::Source));
+        let mut choosing = Vec::new();
+        self.source.node.walk("", &mut |path, node| {
+            let Content::Scalar(scalar) = &node.content else { return };
+            let credentials = secrets.find(path, &scalar.text);
+            let is_apart = |own: &Range<usize>| credentials.iter().all(|it| it.end <= own.start || own.end <= it.start);
+            let values = scalar.named_secrets().filter(is_apart).map(|range| &scalar.text[range]);
+            // A source may trim its query.
+            choosing.extend(values.map(|value| value.trim_matches(|c: char| c.is_whitespace() || c == ';')));
+        });
+        choosing.retain(|value| !value.is_empty() && identity.contains(value));
+        let checksum = xxhash_rust::xxh3::xxh3_64(choosing.join("\0").as_bytes()) as u16;
+        choosing.sort_by_key(|value| Reverse(value.len()));
+        let hidden = self.redact(&choosing.iter().fold(identity.to_owned(), |text, value| text.replace(value, HIDDEN)));
+        if choosing.is_empty() { hidden } else { format!("{hidden} #{checksum:04x}") }
+    }
+
     /// Hides every secret of this pipeline that `text` holds.
     pub(crate) fn redact(&self, text: &str) -> String {
         let cluster = self.runtime.cluster.as_deref().unwrap_or_default();
-        let text = hide(text, &url_secrets(cluster).into_iter().map(|at| cluster[at].to_owned()).collect::<Vec<_>>());
+        let in_cluster = url_secrets(cluster).into_iter().map(|at| cluster[at].to_owned());
+        let text = hide(text, &in_cluster.chain(self.transform_secrets.iter().cloned()).collect::<Vec<_>>());
         let blocks = [
             (Some(&self.source), PluginKind::Source),
             (Some(&self.target), PluginKind::Sink),

@@ -100,7 +100,7 @@ impl Engine {
     /// Asks the source, and refuses one that the state does not belong to.
     pub(super) async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<Plan> {
         let mut plan = ctx.until_cancelled(self.plugins.source.plan(ctx, request)).await??;
-        plan.identity = self.config.redact(&plan.identity);
+        plan.identity = self.config.stored_identity(&plan.identity);
         check_identity(request.identity.as_deref(), &plan.identity)?;
         if request.tracking == Tracking::Files && plan.ledger.is_none() && !plan.splits.is_empty() {
             return Err(Error::config("this source cannot load each file once")
