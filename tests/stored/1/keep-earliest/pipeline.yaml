@@ -1,0 +1,4 @@
+source: {type: jsonfile, path: in}
+target: {path: target}
+load: {mode: incremental_watermark, watermark_column: c, watermark_lookback: 5}
+write: {match_keys: [k], on_match: ignore}
