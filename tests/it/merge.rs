@@ -313,11 +313,52 @@ fn a_late_row_displaces_only_one_that_came_from_the_window() {
 }
 
 #[test]
+fn ignoring_matches_without_a_mark_leaves_every_row_of_the_target() {
+    let project = ordered("mode: incremental_files", "on_match: ignore");
+    change(&project, "1", &["U k 9 current"]);
+    project.run_with(&["--set", "name=daily"]).ok();
+    project.remove("in");
+    change(&project, "archive", &["U k 1 old", "U j 1 missing"]);
+
+    project.run().ok();
+
+    assert_eq!(table(&project), "j=missing k=current");
+}
+
+#[test]
+fn a_late_row_displaces_none_in_an_append_only_table() {
+    let project = ordered("mode: incremental_watermark, watermark_lookback: 5", "on_match: ignore");
+    change(&project, "1", &["U k 10 first"]);
+    project.run_with(&["--set", "target.properties={delta.appendOnly: true}"]).ok();
+    change(&project, "2", &["U k 8 late", "U j 11 new"]);
+
+    project.run().ok();
+
+    assert_eq!(table(&project), "j=new k=first");
+}
+
+#[test]
+fn a_watermark_that_is_stored_with_a_fraction_does_not_stop_a_merge() {
+    let project = ordered("mode: incremental_files, watermark_type: long", "");
+    let declared = ["--set", "source.columns.c=decimal(10,2)"];
+    change(&project, "1", &["U k 1 old"]);
+    project.run_with(&declared).ok();
+    change(&project, "2", &["U k 2 new"]);
+
+    project.run_with(&declared).ok();
+
+    assert_eq!(project.table("lake/t").column("v"), ["new"]);
+}
+
+#[test]
 fn however_upserts_are_cut_the_latest_or_the_earliest_stays() {
     for seed in 0..12 {
-        let (mut random, ignores) = (fastrand::Rng::with_seed(seed), seed % 2 == 1);
-        let load =
-            if seed % 4 < 2 { "mode: incremental_files" } else { "mode: incremental_watermark, watermark_lookback: 6" };
+        let (mut random, ignores) = (fastrand::Rng::with_seed(seed), seed % 3 == 2);
+        let load = if seed % 3 == 0 {
+            "mode: incremental_files"
+        } else {
+            "mode: incremental_watermark, watermark_lookback: 6"
+        };
         let project = ordered(load, if ignores { "on_match: ignore" } else { "" });
         let mut rows: Vec<_> =
             (0..50).map(|n| json!({"k": n / 8 + random.i64(0..3), "c": n / 2 - random.i64(0..=6), "v": n})).collect();

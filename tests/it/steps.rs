@@ -202,11 +202,29 @@ fn a_second_pipeline_may_not_replace_the_windows_of_the_first() {
     project.run_with(&["--from", "1"]).ok();
     deliver(&project, "1", &[("theirs", 1)]);
 
-    for options in [&[][..], &["--full-refresh"], &["--set", "load.mode=incremental_watermark"]] {
+    for options in [&[][..], &["--full-refresh"]] {
         project.run_with(&[&["--set", "name=other", "--from", "1"], options].concat()).fails(1, &["`pipeline`"]);
     }
     project.cli(&["check", "pipeline.yaml", "--set", "name=other"]).fails(1, &["`name: pipeline`"]);
 
+    assert_eq!(ids(&project), "a b");
+}
+
+#[test]
+fn a_pipeline_without_a_position_can_hand_its_target_over() {
+    let daily = ["--set", "name=daily", "--set", "load.mode=incremental_watermark"];
+    let project = by_parameter("");
+    deliver(&project, "1", &[("a", 1), ("b", 2)]);
+    project.run_with(&["--from", "1"]).ok();
+    project.run_with(&["--set", "name=other", "--from", "2", "--allow-existing"]).ok();
+    project.cli(&[&["state", "set", "pipeline.yaml", "2"][..], &daily].concat()).ok();
+
+    project.run_with(&[&daily[..], &["--from", "1"]].concat()).ok();
+    project.run_with(&[&daily[..], &["--full-refresh"]].concat()).ok();
+
+    project.run_with(&["--from", "1", "--allow-existing"]).fails(1, &["`daily`", "state reset"]);
+    project.cli(&[&["state", "reset", "pipeline.yaml"][..], &daily].concat()).ok();
+    project.run_with(&["--from", "1", "--allow-existing"]).ok();
     assert_eq!(ids(&project), "a b");
 }
 

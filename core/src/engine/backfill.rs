@@ -22,18 +22,13 @@ pub(crate) struct SweepJob {
     window: Window,
 }
 
-fn cannot_replace(why: &str) -> Error {
+pub(super) fn cannot_replace(why: &str) -> Error {
     Error::state(format!("the rows of a range cannot be replaced, since {why}"))
         .with_hint("reload with `--full-refresh`")
 }
 
 /// The column by which the rows of a range are found, unless the target has no rows. Fails if they cannot be replaced.
 pub(crate) fn watermark_in_target(config: &PipelineConfig, target: &Target) -> Result<Option<StoredWatermark>> {
-    if let Some(other) = target.other_pipelines.first() {
-        return Err(cannot_replace(&format!("the pipeline `{other}` loads the same target")).with_hint(format!(
-            "give each pipeline a target of its own; or if this one was renamed, set `name: {other}`"
-        )));
-    }
     let Some(source) = &config.load.watermark_column else {
         return Err(cannot_replace("the target does not have the value of `load.watermark_expression`"));
     };

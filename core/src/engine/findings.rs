@@ -42,7 +42,11 @@ impl Engine {
             absent.extend(column.map(|name| types::missing("watermark column", &name, &source)));
         }
         let operation = self.operation_column().filter(|name| types::field(&source, name).is_none());
-        absent.extend(operation.map(|name| types::missing("operation column", name, &source)));
+        absent.extend(operation.map(|name| {
+            let error = types::missing("operation column", name, &source);
+            let columns = error.hint().unwrap_or_default().to_owned();
+            error.with_hint(format!("{columns}. If only later files have it, declare it under `source.columns`"))
+        }));
         let sequence = self.sequence_columns().iter();
         let sequence = sequence.filter(|name| types::field(&source, name).is_none() && !Origin::offers(name));
         absent.extend(sequence.map(|name| types::missing("sequence column", name, &source)));

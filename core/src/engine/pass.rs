@@ -11,7 +11,6 @@ use super::runner::Runner;
 use super::scan::{Goal, Remember, ScanJob, Scanned, SplitReport, scan};
 use super::stager::Destination;
 use super::steps::Step;
-use super::stored_watermark::StoredWatermark;
 use super::typed_watermark::reach;
 use super::{Engine, backfill, batches};
 use crate::config::{LoadMode, OnMatch, OnNoMatchSource, WriteMode};
@@ -182,14 +181,10 @@ impl Pass<'_> {
         merge.floor = remembers.then(|| staged.progress.floor.unwrap_or(i128::MIN));
         // A mark keeps older rows from later runs, and a full load reads all rows at once. Other modes have neither.
         let unordered = engine.tracking != Tracking::Watermark && engine.config.load.mode != LoadMode::Full;
-        let watermark_type = scanned.tally.watermark_type.clone().filter(|_| unordered);
-        let stored = StoredWatermark::find(&engine.config, &commit.schema)?;
-        let cannot_order = watermark_type.is_some() && stored.is_none();
-        merge.recency = stored.zip(watermark_type).map(|(watermark, watermark_type)| Recency {
-            watermark,
-            watermark_type,
-            load: engine.config.load.clone(),
-        });
+        let updates = write.on_match != OnMatch::Ignore;
+        let watermark_type = scanned.tally.watermark_type.as_deref().filter(|_| unordered && updates);
+        merge.recency = watermark_type.map_or(Ok(None), |name| Recency::of(engine, name, &commit.schema))?;
+        let cannot_order = watermark_type.is_some() && merge.recency.is_none();
         let mut merged = merge.stage(ctx, runner, &scanned.runs).await?;
         if cannot_order && merged.counts.updated > 0 {
             ctx.warn("the target does not have the watermark as it was read, so this run's rows replaced those of earlier runs even if they are older");

@@ -5,7 +5,7 @@ use crate::config::{LoadMode, WriteMode};
 use crate::pipeline::RunOptions;
 use crate::sink::StateSupport;
 use crate::source::Tracking;
-use crate::state::{Progress, Stored, check_definition, store_needed};
+use crate::state::{Document, Progress, Stored, check_definition, store_needed};
 use crate::{Context, Error, Result};
 
 impl RunOptions {
@@ -72,11 +72,11 @@ impl Engine {
             ctx.warn("the target cannot carry state, so delivery is at least once: a crash may repeat rows");
         }
         if options.full_refresh {
-            let Some(other) = target.other_pipelines.first() else { return Ok(Progress::default()) };
+            let Some(other) = self.rival(ctx, stored, options).await? else { return Ok(Progress::default()) };
             return Err(Error::state(format!(
                 "`--full-refresh` would delete the rows of the pipeline `{other}`, which keeps state in the same target"
             ))
-            .with_hint("give each pipeline a target of its own; or delete the target, and run all of them again"));
+            .with_hint(self.sharing_hint(other)));
         }
         let progress = self.resume(ctx, stored).await?;
         if self.config.write_mode() != WriteMode::Append {
@@ -90,6 +90,10 @@ impl Engine {
                 .with_hint("backfill in the mode that keeps the mark, or give it up with `highwater state reset FILE`"));
             }
             self.plugins.editor()?;
+            if let Some(other) = self.rival(ctx, stored, options).await? {
+                let why = format!("the pipeline `{other}` loads the same target");
+                return Err(backfill::cannot_replace(&why).with_hint(self.sharing_hint(other)));
+            }
             backfill::watermark_in_target(&self.config, target)?;
         } else if self.tracking != Tracking::None
             && progress.identity.is_none()
@@ -108,6 +112,35 @@ impl Engine {
         Ok(progress)
     }
 
+    /// Another pipeline whose rows this run must not replace. One without a position has none to lose track of, so it
+    /// counts only against an append by parameter, which replaces rows in every run.
+    async fn rival<'a>(&self, ctx: &Context, stored: &'a Stored, options: &RunOptions) -> Result<Option<&'a String>> {
+        let others = &stored.target.other_pipelines;
+        if self.appends_by_parameter() && !options.allow_existing {
+            return Ok(others.first());
+        }
+        for other in others {
+            let theirs = ctx.until_cancelled(self.plugins.sink.inspect(ctx, other)).await??;
+            let document = theirs.state.as_deref().and_then(|state| Document::parse(state).ok());
+            if document.is_none_or(|document| document.tracking != Tracking::None) {
+                return Ok(Some(other));
+            }
+        }
+        Ok(None)
+    }
+
+    fn sharing_hint(&self, other: &str) -> String {
+        let flag = if self.appends_by_parameter() { ", and pass `--allow-existing` here" } else { "" };
+        format!(
+            "give each pipeline a target of its own. If this one was renamed, set `name: {other}`. If the other is \
+             retired, run `highwater state reset` on it{flag}"
+        )
+    }
+
+    fn appends_by_parameter(&self) -> bool {
+        self.is_by_parameter() && self.config.write_mode() == WriteMode::Append
+    }
+
     /// Whether a commit leaves a state without a position, only so that other pipelines see this one in the target.
     ///
     /// An append by parameter replaces every row in its window, whoever loaded it. It never writes over a state that has,
@@ -118,9 +151,6 @@ impl Engine {
             Some(document) => document.tracking == Tracking::None,
             None => target.state.is_none() && target.fault.is_none(),
         };
-        self.is_by_parameter()
-            && self.config.write_mode() == WriteMode::Append
-            && target.state_support != StateSupport::None
-            && has_no_position
+        self.appends_by_parameter() && target.state_support != StateSupport::None && has_no_position
     }
 }

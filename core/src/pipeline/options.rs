@@ -14,7 +14,7 @@ pub struct RunOptions {
     pub dry_run: bool,
     /// A first run against an empty target: rows and state are replaced in one commit.
     pub full_refresh: bool,
-    /// Let an append without state add to a target that has rows.
+    /// Let an append without state add to a target that has rows, or replace those of a pipeline without a position.
     pub allow_existing: bool,
     /// The first watermark of a backfill, or of the window of `incremental_parameter`.
     pub from: Option<String>,

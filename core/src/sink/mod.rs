@@ -124,6 +124,8 @@ pub struct Target {
     pub properties: BTreeMap<String, String>,
     /// It has a change feed, so an edit must also [stage its changes](Editor::stage_changes).
     pub records_changes: bool,
+    /// It refuses to change or remove a row.
+    pub append_only: bool,
     /// Its readers need every file of a run to have all the columns.
     pub uniform_files: bool,
     /// Whatever the sink needs to stage for this moment and to commit against it. It is small plain data without

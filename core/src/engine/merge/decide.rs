@@ -76,7 +76,7 @@ pub(super) fn decide(
         output.already_loaded += u64::from(is_repeat);
         let candidate = Candidate { winner, key, mark: mark(winner), known, is_older, is_repeat };
         match job.reduction.pick {
-            Pick::Earliest => keep_earliest(changes, candidate, &mut decided, output),
+            Pick::Earliest => keep_earliest(job, changes, candidate, &mut decided, output),
             _ => keep_latest(job, changes, candidate, &mut decided, output),
         }
     }
@@ -139,10 +139,17 @@ fn keep_latest(
 
 /// The earliest change to a key is remembered. A still earlier one takes its place in the target only if the row there
 /// came from it, since any other row is older than the window, or not this pipeline's.
-fn keep_earliest(changes: &Changes, candidate: Candidate, decided: &mut Decided, output: &mut MergeOutput) {
+fn keep_earliest(
+    job: &MergeJob,
+    changes: &Changes,
+    candidate: Candidate,
+    decided: &mut Decided,
+    output: &mut MergeOutput,
+) {
     let Candidate { winner: &Winner { row, .. }, key, mark, known, is_older, is_repeat } = candidate;
     let order = changes.order(row);
-    let displaces = is_older && known.is_some_and(|known| !known.is_delete && !known.kept_order.is_empty());
+    let is_ours = known.is_some_and(|known| !known.is_delete && !known.kept_order.is_empty());
+    let displaces = is_older && is_ours && !job.append_only;
     // An earlier change ends the memory of the known one even if it is too old to be remembered itself.
     let mark = if known.is_some() { mark_of(order).filter(|_| is_older) } else { mark };
     if let (Some(key), Some(mark)) = (key, mark) {

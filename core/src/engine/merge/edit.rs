@@ -80,11 +80,8 @@ impl<'a> Editing<'a> {
             };
         };
         match self.decisions[key as usize].action {
-            Action::Upsert => match (self.job.on_match == OnMatch::Ignore, is_older) {
-                (false, false) | (true, true) => Some(Edit::Replace(key)),
-                (false, true) => None,
-                (true, false) => hit.flagged.then_some(Edit::SetFlag(false)),
-            },
+            Action::Upsert if self.job.on_match == OnMatch::Ignore => hit.flagged.then_some(Edit::SetFlag(false)),
+            Action::Upsert => (!is_older).then_some(Edit::Replace(key)),
             Action::Displace | Action::UpsertFlagged => Some(Edit::Replace(key)),
             Action::Delete => Some(Edit::Remove),
             Action::Flag => (!hit.flagged).then_some(Edit::SetFlag(true)),

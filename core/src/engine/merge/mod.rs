@@ -56,6 +56,7 @@ pub(crate) struct MergeJob {
     on_no_match_source: OnNoMatchSource,
     pub flag: Option<Flag>,
     records_changes: bool,
+    append_only: bool,
     parts: Vec<Part>,
     #[serde(with = "wire::batch")]
     min: RecordBatch,
@@ -118,6 +119,7 @@ impl MergeJob {
             on_no_match_source: write.on_no_match_source,
             flag: None,
             records_changes: edits && target.records_changes,
+            append_only: target.append_only,
             parts,
             min,
             max,

@@ -2,12 +2,14 @@
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take;
+use arrow::datatypes::Schema;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::edit::wrong_count;
 use crate::config::Load;
+use crate::engine::Engine;
 use crate::engine::runner::Workplace;
 use crate::engine::stored_watermark::StoredWatermark;
 use crate::sink::Part;
@@ -15,12 +17,20 @@ use crate::{Context, Result};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Recency {
-    pub watermark: StoredWatermark,
-    pub watermark_type: String,
-    pub load: Load,
+    watermark: StoredWatermark,
+    watermark_type: String,
+    load: Load,
 }
 
 impl Recency {
+    /// `None` unless a target with this schema has the watermark in a type that its codec reads.
+    pub fn of(engine: &Engine, watermark_type: &str, schema: &Schema) -> Result<Option<Self>> {
+        let Some(watermark) = StoredWatermark::find(&engine.config, schema)? else { return Ok(None) };
+        let (load, no_rows) = (engine.config.load.clone(), RecordBatch::new_empty(watermark.schema()));
+        let is_readable = engine.plugins.codec(watermark_type, &load)?.decode(&watermark.values(&no_rows)?).is_ok();
+        Ok(is_readable.then(|| Self { watermark, watermark_type: watermark_type.to_owned(), load }))
+    }
+
     /// For each pair of a position in `part` and a row of `changes`: whether the change has the lower watermark.
     ///
     /// Both are read as the target stores them, so a zone or digits that its column drops do not favour either.

@@ -169,6 +169,7 @@ impl Sink for DeltaSink {
         target.other_pipelines = names.filter(|name| *name != pipeline).map(str::to_owned).collect();
         target.properties = now.head.metadata.configuration.clone();
         target.records_changes = now.head.metadata.has_change_feed();
+        target.append_only = now.head.metadata.is_on("delta.appendOnly");
         target.snapshot = serde_json::to_value(View { head: Some(now.head.clone()), pointer })?;
         *self.inspected.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(now));
         Ok(target)
