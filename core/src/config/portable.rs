@@ -7,35 +7,10 @@ use serde_json::Value;
 
 use super::PluginConfig;
 use super::node::{Content, Node, Scalar};
-use super::secrets::Secrets;
+use super::secrets::{Secrets, overlaps};
 use super::variables::{Lookup, process_variable};
 use crate::registry::PluginKind;
 use crate::{Error, Result};
-
-/// A variable whose name ends in one of these holds a secret, wherever it is used. `PWD` alone is a folder, and a
-/// `_KEY` alone is as often a column.
-const SECRET_ENDINGS: [&str; 12] = [
-    "PASSWORD",
-    "PASSWD",
-    "PASSPHRASE",
-    "_PASS",
-    "_PWD",
-    "SECRET",
-    "TOKEN",
-    "API_KEY",
-    "ACCESS_KEY",
-    "SECRET_KEY",
-    "PRIVATE_KEY",
-    "ENCRYPTION_KEY",
-];
-
-impl Scalar {
-    /// The parts of the text that came from variables that are named like secrets.
-    pub(super) fn named_secrets(&self) -> impl Iterator<Item = Range<usize>> {
-        let is_secret = |name: &str| SECRET_ENDINGS.iter().any(|end| name.to_ascii_uppercase().ends_with(end));
-        self.variables.iter().filter(move |(_, name)| is_secret(name)).map(|(range, _)| range.clone())
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 struct Portable {
@@ -76,8 +51,7 @@ fn is_within(ranges: &[Range<usize>], at: usize) -> bool {
 
 /// The variables that gave any part of `ranges`.
 fn variables_in<'a>(scalar: &'a Scalar, ranges: &[Range<usize>]) -> Vec<&'a (Range<usize>, String)> {
-    let overlaps = |own: &Range<usize>| ranges.iter().any(|range| range.start < own.end && own.start < range.end);
-    scalar.variables.iter().filter(|(own, _)| overlaps(own)).collect()
+    scalar.variables.iter().filter(|(own, _)| overlaps(own, ranges)).collect()
 }
 
 /// Whether any part of `secrets` stands in the pipeline itself, and not in a variable.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use percent_encoding::percent_decode_str;
 
-use super::node::{Content, Node};
+use super::node::{Content, Node, Scalar};
 use super::{PipelineConfig, PluginConfig, same_word};
 use crate::registry::{self, PluginKind};
 
@@ -16,6 +16,36 @@ const SHORTEST_DISTINCT: usize = 8;
 
 /// The items by which a connection string is told from a token that has `=` in it.
 const CONNECTION_ITEMS: [&str; 8] = ["dsn", "filedsn", "driver", "server", "host", "database", "data source", "uid"];
+
+/// A variable whose name ends in one of these holds a secret, wherever it is used. `PWD` alone is a folder, and a
+/// `_KEY` alone is as often a column.
+const SECRET_ENDINGS: [&str; 12] = [
+    "PASSWORD",
+    "PASSWD",
+    "PASSPHRASE",
+    "_PASS",
+    "_PWD",
+    "SECRET",
+    "TOKEN",
+    "API_KEY",
+    "ACCESS_KEY",
+    "SECRET_KEY",
+    "PRIVATE_KEY",
+    "ENCRYPTION_KEY",
+];
+
+impl Scalar {
+    /// The parts of the text that came from variables that are named like secrets.
+    pub(super) fn named_secrets(&self) -> impl Iterator<Item = Range<usize>> {
+        let is_secret = |name: &str| SECRET_ENDINGS.iter().any(|end| name.to_ascii_uppercase().ends_with(end));
+        self.variables.iter().filter(move |(_, name)| is_secret(name)).map(|(range, _)| range.clone())
+    }
+}
+
+/// Whether `part` shares a byte with any of `ranges`.
+pub(super) fn overlaps(part: &Range<usize>, ranges: &[Range<usize>]) -> bool {
+    ranges.iter().any(|range| range.start < part.end && part.start < range.end)
+}
 
 /// Whether an option, an item of a connection string or a URL's parameter with this name holds a secret.
 fn sounds_secret(name: &str) -> bool {
@@ -195,8 +225,8 @@ impl PipelineConfig {
         self.source.node.walk("", &mut |path, node| {
             let Content::Scalar(scalar) = &node.content else { return };
             let credentials = secrets.find(path, &scalar.text);
-            let is_apart = |own: &Range<usize>| credentials.iter().all(|it| it.end <= own.start || own.end <= it.start);
-            let values = scalar.named_secrets().filter(is_apart).map(|range| &scalar.text[range]);
+            let values =
+                scalar.named_secrets().filter(|own| !overlaps(own, &credentials)).map(|range| &scalar.text[range]);
             // A source may trim its query.
             choosing.extend(values.map(|value| value.trim_matches(|c: char| c.is_whitespace() || c == ';')));
         });
