@@ -179,7 +179,7 @@ fn the_public_api_is_the_one_in_the_snapshot() {
         .unwrap()
         .map(|entry| format!("plugins/{}", entry.unwrap().file_name().display()));
     let mut lines = BTreeSet::new();
-    for folder in plugins.chain([".", "core", "cluster"].map(String::from)) {
+    for folder in plugins.chain([".", "core", "cluster", "formats"].map(String::from)) {
         let (source, name) = (root.join(&folder).join("src"), folder.rsplit('/').next().unwrap());
         let module = load(&source.join("lib.rs"), &source);
         module.list(&module, format!("highwater_{name}").replace('-', "_").trim_end_matches("_."), &mut lines);

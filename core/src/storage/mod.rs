@@ -8,6 +8,7 @@ mod credentials;
 mod disk;
 #[cfg(feature = "testing")]
 mod faults;
+mod objects;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,8 @@ use std::sync::{Arc, OnceLock};
 use object_store::ObjectStore;
 use object_store::path::Path;
 use tokio::runtime::{Handle, Runtime};
+
+pub use objects::{delete_all, if_found};
 
 use self::address::{Address, Bucket};
 use crate::{Error, Result};

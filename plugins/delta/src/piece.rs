@@ -6,7 +6,7 @@ use highwater_core::arrow::datatypes::SchemaRef;
 use highwater_core::sink::BatchStream;
 use highwater_core::watermark::Window;
 use highwater_core::{Result, types};
-use highwater_tabular::internal::{Reader, row_groups_in_window};
+use highwater_formats::Reader;
 use serde::{Deserialize, Serialize};
 
 use crate::deletion_vector::DeletionVector;
@@ -118,5 +118,5 @@ fn in_window(reader: &Reader, layout: &Layout, window: &Window) -> Option<Vec<bo
     let (path, field) = (layout.physical_path(column)?, types::field(layout.schema(), column)?);
     let leaf =
         reader.leaves().iter().position(|leaf| leaf.path == path && leaf.field.data_type() == field.data_type())?;
-    Some(row_groups_in_window(reader, leaf, window))
+    Some(reader.row_groups_in_window(leaf, window))
 }

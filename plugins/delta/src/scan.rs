@@ -9,7 +9,7 @@ use highwater_core::arrow::compute::{filter_record_batch, take};
 use highwater_core::arrow::datatypes::{Fields, Schema, SchemaRef};
 use highwater_core::sink::BatchStream;
 use highwater_core::{Error, Result, types};
-use highwater_tabular::internal::{Reader, Scan};
+use highwater_formats::{Reader, Scan};
 use roaring::RoaringTreemap;
 
 use crate::log::{self, DataFile, Table};

@@ -7,7 +7,5 @@ mod delta_folder;
 mod hive;
 #[doc(hidden)]
 pub mod internal;
-mod objects;
-mod parquet_file;
 mod parquet_sink;
 mod parquet_source;

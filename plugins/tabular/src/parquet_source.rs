@@ -12,12 +12,12 @@ use highwater_core::registry::Plugin;
 use highwater_core::source::{Chunk, ChunkStream, Plan, PlanRequest, ReadRequest, Source, Split, Tracking};
 use highwater_core::watermark::Window;
 use highwater_core::{Context, Error, ErrorKind, Result, async_trait, inventory, types};
+use highwater_formats::{Reader, Scan};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::delta_folder::refuse_delta_files;
 use crate::hive;
-use crate::parquet_file::{Reader, Scan};
 
 /// The extensions of the files that are taken from a folder.
 pub const EXTENSIONS: &[&str] = &["parquet", "parq", "pq"];
@@ -168,15 +168,7 @@ impl ParquetSource {
 fn in_window(reader: &Reader, window: &Window) -> Option<Vec<bool>> {
     let field = types::field(reader.schema(), window.column.as_deref()?)?;
     let leaf = reader.leaves().iter().position(|leaf| Arc::ptr_eq(&leaf.field, &field))?;
-    Some(row_groups_in_window(reader, leaf, window))
-}
-
-/// For each row group, whether it may hold a row of the window or a NULL watermark. `leaf` holds the watermark.
-pub fn row_groups_in_window(reader: &Reader, leaf: usize, window: &Window) -> Vec<bool> {
-    let bounds = reader.bounds(leaf);
-    let overlaps = window.may_overlap(&bounds.min, &bounds.max);
-    let may_hold_nulls = |group| bounds.nulls.is_null(group) || bounds.nulls.value(group) > 0;
-    overlaps.into_iter().enumerate().map(|(group, overlaps)| overlaps || may_hold_nulls(group)).collect()
+    Some(reader.row_groups_in_window(leaf, window))
 }
 
 fn with_constants(batch: &RecordBatch, schema: &SchemaRef, constants: &[Option<String>]) -> Result<RecordBatch> {

@@ -7,7 +7,7 @@ use highwater_core::arrow::array::{Array, AsArray};
 use highwater_core::arrow::datatypes::{DataType, Int8Type, Int16Type, Int32Type, Int64Type};
 use highwater_core::arrow::util::display::array_value_to_string;
 use highwater_core::storage::Location;
-use highwater_tabular::internal::check_nesting;
+use highwater_formats::check_nesting;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use serde::Deserialize;

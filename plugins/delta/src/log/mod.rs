@@ -10,9 +10,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use highwater_core::storage::Location;
+use highwater_core::storage::{Location, if_found};
 use highwater_core::{Error, Result};
-use highwater_tabular::internal::if_found;
 use object_store::{ObjectStoreExt, PutMode};
 use serde_json::{Value, json};
 

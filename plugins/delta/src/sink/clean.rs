@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use highwater_core::sink::{CleanRequest, Cleaned};
+use highwater_core::storage::delete_all;
 use highwater_core::{Context, Error, Result};
-use highwater_tabular::internal::delete_all;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde_json::json;

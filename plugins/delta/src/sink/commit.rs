@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use highwater_core::sink::{Commit, StateRecord, WriteKind};
+use highwater_core::storage::delete_all;
 use highwater_core::{Context, Error, Result};
-use highwater_tabular::internal::delete_all;
 use serde_json::{Value, json};
 
 use super::definition::{Definition, append_only};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use highwater_core::arrow::datatypes::SchemaRef;
 use highwater_core::sink::{BatchStream, Editor, Part, Parts, Receipt, StageRequest, Target};
 use highwater_core::{Context, Error, ErrorKind, Result, async_trait};
-use highwater_tabular::internal::remove_rows;
+use highwater_formats::remove_rows;
 use serde::Deserialize;
 use serde_json::Value;
 

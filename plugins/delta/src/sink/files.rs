@@ -7,8 +7,9 @@ use highwater_core::arrow::array::{ArrayRef, RecordBatch};
 use highwater_core::arrow::compute::interleave_record_batch;
 use highwater_core::arrow::datatypes::{Schema, SchemaRef};
 use highwater_core::arrow::row::{RowConverter, SortField};
+use highwater_core::storage::delete_all;
 use highwater_core::{Context, Result};
-use highwater_tabular::internal::{Summary, Writer, delete_all};
+use highwater_formats::{Summary, Writer};
 
 use super::definition::{Definition, no_data_columns};
 use super::stats;

@@ -21,9 +21,8 @@ use highwater_core::registry::Plugin;
 use highwater_core::sink::{
     BatchStream, CleanRequest, Cleaned, Commit, Editor, Receipt, Sink, StageRequest, StateSupport, Target,
 };
-use highwater_core::storage::Location;
+use highwater_core::storage::{Location, delete_all};
 use highwater_core::{Context, Error, Result, async_trait, inventory};
-use highwater_tabular::internal::delete_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

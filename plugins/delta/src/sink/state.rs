@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use highwater_core::sink::StateRecord;
-use highwater_core::storage::Location;
+use highwater_core::storage::{Location, delete_all};
 use highwater_core::{Error, Result};
-use highwater_tabular::internal::delete_all;
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,7 @@ use highwater_core::arrow::array::{ArrayRef, AsArray};
 use highwater_core::arrow::compute::cast;
 use highwater_core::arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use highwater_core::arrow::util::display::array_value_to_string;
-use highwater_tabular::internal::Summary;
+use highwater_formats::Summary;
 use serde_json::Value;
 
 use crate::log::Metadata;

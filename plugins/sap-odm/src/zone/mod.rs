@@ -15,9 +15,9 @@ use highwater_core::config::{PluginConfig, parse_duration};
 use highwater_core::files::{FileOptions, FileSet};
 use highwater_core::object_store::{GetResult, ObjectStoreExt};
 use highwater_core::source::{Chunk, ChunkStream, Plan, PlanRequest, ReadRequest, Source, Split};
-use highwater_core::storage::Location;
+use highwater_core::storage::{Location, if_found};
 use highwater_core::{Context, Error, Result, async_trait, registry, types};
-use highwater_tabular::internal::{csv_source, if_found};
+use highwater_tabular::internal::csv_source;
 use serde::Deserialize;
 
 use self::metadata::{Metadata, Strategy};

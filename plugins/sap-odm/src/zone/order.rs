@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, UNIX_EPOCH};
 
 use highwater_core::files::FileInfo;
+use highwater_core::storage::if_found;
 use highwater_core::{Context, Error, Result};
-use highwater_tabular::internal::if_found;
 
 use super::metadata::Metadata;
 use super::progress::{Landmark, Progress};

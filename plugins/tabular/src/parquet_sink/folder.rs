@@ -14,13 +14,12 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use highwater_core::storage::Location;
+use highwater_core::storage::{Location, delete_all, if_found};
 use highwater_core::{Error, Result};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 
 use super::record::StagedFile;
 use crate::hive;
-use crate::objects::{delete_all, if_found};
 
 pub(super) const COMMITS: &str = "_highwater/commits";
 pub(super) const STAGED: &str = "_highwater/staged";

@@ -11,12 +11,12 @@ use highwater_core::arrow::row::{RowConverter, SortField};
 use highwater_core::arrow::util::display::{ArrayFormatter, FormatOptions};
 use highwater_core::sink::BatchStream;
 use highwater_core::{Context, Error, Result, types};
+use highwater_formats::Writer;
 
 use super::folder::{FOLDER_NAME_BYTES, Folder, staged_path};
 use super::new_id;
 use super::record::StagedFile;
 use crate::hive;
-use crate::parquet_file::Writer;
 
 const FILE_BYTES: u64 = 256 << 20;
 const MOST_OPEN_FILES: usize = 16;

@@ -12,6 +12,7 @@ use super::{Bounds, Leaf};
 
 /// Describes a finished file.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Summary {
     /// Its bytes.
     pub size: u64,
@@ -23,6 +24,7 @@ pub struct Summary {
 
 /// The statistics of one leaf over a whole file.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct LeafSummary {
     /// The names that lead to it.
     pub path: Vec<String>,

@@ -8,12 +8,12 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescPtr;
 
-use crate::parquet_file::format::chunk::{Chunk, Pages};
-use crate::parquet_file::format::extremes::Extremes;
-use crate::parquet_file::format::header::{Header, Kind};
-use crate::parquet_file::format::hybrid;
-use crate::parquet_file::format::plain::Layout;
-use crate::parquet_file::format::snappy::Compressor;
+use crate::format::chunk::{Chunk, Pages};
+use crate::format::extremes::Extremes;
+use crate::format::header::{Header, Kind};
+use crate::format::hybrid;
+use crate::format::plain::Layout;
+use crate::format::snappy::Compressor;
 
 const LARGEST_PAGE: usize = 256 << 20;
 

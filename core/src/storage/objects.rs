@@ -1,9 +1,10 @@
 //! Requests to a store for which a missing file is no error.
 
 use futures::{StreamExt, stream};
-use highwater_core::Result;
-use highwater_core::storage::Location;
 use object_store::path::Path;
+
+use super::Location;
+use crate::Result;
 
 /// The store's answer, or `None` if the file does not exist.
 pub fn if_found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {

@@ -9,9 +9,9 @@ use parquet::file::metadata::{
 use parquet::schema::types::SchemaDescPtr;
 
 use super::chunk::Chunk;
-use crate::parquet_file::output::Output;
-use crate::parquet_file::page_cache::Caching;
-use crate::parquet_file::{Leaf, Summary};
+use crate::output::Output;
+use crate::page_cache::Caching;
+use crate::{Leaf, Summary};
 
 pub const MAGIC: &[u8] = b"PAR1";
 /// Java readers distrust the statistics of a file whose writer is not named in this form.

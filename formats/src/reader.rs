@@ -4,10 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use highwater_core::arrow::array::{ArrayRef, UInt64Array};
+use highwater_core::arrow::array::{Array, ArrayRef, UInt64Array};
 use highwater_core::arrow::datatypes::{DataType, Fields, Schema, SchemaRef, TimeUnit};
 use highwater_core::sink::BatchStream;
 use highwater_core::storage::Location;
+use highwater_core::watermark::Window;
 use highwater_core::{Error, Result};
 use parquet::arrow::arrow_reader::{
     ArrowReaderBuilder, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -49,6 +50,7 @@ pub struct Scan<'a> {
 
 /// The statistics of one leaf, with an element for each row group. NULL means unknown.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Bounds {
     /// No value is below it.
     pub min: ArrayRef,
@@ -65,7 +67,8 @@ impl Reader {
         opened.await.map_err(|error| error.at(location))
     }
 
-    pub(crate) async fn from_file(file: std::fs::File, name: &str) -> Result<Self> {
+    /// Reads the footer of a local file that is open already. Errors call it `name`.
+    pub async fn from_file(file: std::fs::File, name: &str) -> Result<Self> {
         let size = file.metadata()?.len();
         Self::new(Input::local(file, size), size, name).await.map_err(|error| error.at(name))
     }
@@ -112,6 +115,14 @@ impl Reader {
     /// The statistics of a leaf.
     pub fn bounds(&self, leaf: usize) -> Bounds {
         row_group_bounds(self.metadata(), leaf, &self.leaves[leaf].field)
+    }
+
+    /// For each row group, whether it may hold a row of the window or a NULL watermark. `leaf` holds the watermark.
+    pub fn row_groups_in_window(&self, leaf: usize, window: &Window) -> Vec<bool> {
+        let bounds = self.bounds(leaf);
+        let overlaps = window.may_overlap(&bounds.min, &bounds.max);
+        let may_hold_nulls = |group| bounds.nulls.is_null(group) || bounds.nulls.value(group) > 0;
+        overlaps.into_iter().enumerate().map(|(group, overlaps)| overlaps || may_hold_nulls(group)).collect()
     }
 
     /// Streams rows in the file's order. A local file is read page by page, right in the stream.

@@ -7,7 +7,7 @@ use highwater_core::{Error, Result};
 use parquet::basic::Type;
 use parquet::schema::types::ColumnDescriptor;
 
-use crate::parquet_file::format::extremes::Extremes;
+use crate::format::extremes::Extremes;
 
 /// Text up to this length is copied, hashed and compared at a fixed size, which needs no branch on its length.
 pub(super) const SHORT_TEXT: usize = 32;

@@ -6,6 +6,7 @@ use highwater_core::arrow::datatypes::{DataType, FieldRef, Fields};
 
 /// One stored column.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Leaf {
     /// The names of the Arrow fields that lead to it.
     pub path: Vec<String>,

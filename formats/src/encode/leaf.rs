@@ -8,12 +8,12 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::dictionary::Dictionary;
 use super::values::{self, Values};
-use crate::parquet_file::format::chunk::{Chunk, Pages};
-use crate::parquet_file::format::extremes::Extremes;
-use crate::parquet_file::format::header::Kind;
-use crate::parquet_file::format::hybrid;
-use crate::parquet_file::format::plain::Layout;
-use crate::parquet_file::format::snappy::Compressor;
+use crate::format::chunk::{Chunk, Pages};
+use crate::format::extremes::Extremes;
+use crate::format::header::Kind;
+use crate::format::hybrid;
+use crate::format::plain::Layout;
+use crate::format::snappy::Compressor;
 
 const PAGE_ROWS: usize = 16_384;
 const PAGE_BYTES: usize = 512 << 10;
