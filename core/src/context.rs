@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::storage::Location;
-use crate::{Error, Result};
+use crate::{Error, Notice, Result, WarningCode, codes};
 
 /// The default of `runtime.memory`.
 pub(crate) const DEFAULT_MEMORY: usize = 1 << 30;
 
-/// Past this many, further warnings of a run are dropped.
+/// Past this many warnings, a run keeps only the first of each further code.
 const MOST_WARNINGS: usize = 100;
 
 /// A stage of a run. A run with steps passes through them several times.
@@ -62,7 +62,7 @@ impl<F: Fn(&Event) + Send + Sync> Observer for F {
 pub struct Context {
     cancellation: CancellationToken,
     observer: Option<Arc<dyn Observer>>,
-    warnings: Arc<Mutex<Vec<String>>>,
+    warnings: Arc<Mutex<Vec<Notice>>>,
     waiting_file: Arc<Mutex<Option<String>>>,
     outputs: Arc<[Location]>,
     threads: usize,
@@ -133,17 +133,33 @@ impl Context {
         }
     }
 
-    /// Adds a warning to the report. Repeats of the same text appear once, and a run keeps its first 100.
+    /// Adds a warning with the code `other` to the report. See [`warn_as`](Self::warn_as).
     pub fn warn(&self, message: impl Into<String>) {
-        let message = message.into();
+        self.warn_as(codes::OTHER, message);
+    }
+
+    /// Adds a warning to the report. Repeats of the same text appear once. A run keeps its first 100, and then the first
+    /// of each further code.
+    pub fn warn_as(&self, code: WarningCode, message: impl Into<String>) {
+        self.add_notice(Notice { code: code.name().to_owned(), message: message.into() });
+    }
+
+    pub(crate) fn add_notice(&self, notice: Notice) {
         let mut warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
-        if warnings.len() < MOST_WARNINGS && !warnings.contains(&message) {
-            warnings.push(message);
+        // `on_warning` must see every code, however many warnings came before it.
+        let is_new_code = warnings.iter().all(|earlier| earlier.code != notice.code);
+        if is_new_code || (warnings.len() < MOST_WARNINGS && !warnings.contains(&notice)) {
+            warnings.push(notice);
         }
     }
 
     /// The warnings so far.
     pub fn warnings(&self) -> Vec<String> {
+        self.notices().into_iter().map(|notice| notice.message).collect()
+    }
+
+    /// The warnings so far, with their codes.
+    pub fn notices(&self) -> Vec<Notice> {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 

@@ -15,6 +15,7 @@
 
 pub mod cdc;
 pub mod cluster;
+mod codes;
 pub mod config;
 mod context;
 mod engine;
@@ -22,6 +23,7 @@ mod error;
 pub mod expression;
 mod file_store;
 pub mod files;
+mod notice;
 mod pipeline;
 pub mod registry;
 mod report;
@@ -37,6 +39,7 @@ pub mod watermark;
 
 pub use context::{Context, Event, Observer, Phase};
 pub use error::{Error, ErrorKind, Result};
+pub use notice::{Notice, WarningCode};
 pub use pipeline::{
     MaintainOptions, MaintainReport, Pipeline, PipelineBuilder, Preview, RunOptions, SetStateOptions, StateSummary,
 };

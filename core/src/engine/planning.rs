@@ -90,6 +90,8 @@ impl Engine {
             whole_files: self.numbers_rows,
             stepping: false,
             preset: load.cdc.as_ref().and_then(|cdc| cdc.preset.clone()),
+            keys: self.config.write.match_keys.clone(),
+            settled: serde_json::Value::Null,
             on_file_change: load.on_file_change,
             most_files: None,
             reading: format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&reading)?)),

@@ -17,7 +17,7 @@ use super::scratch::Scratch;
 use crate::cluster::Cluster;
 use crate::config::{PipelineConfig, PluginConfig};
 use crate::registry::{self, PluginKind};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Notice, Result};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -47,7 +47,7 @@ struct Envelope<S, J> {
 #[derive(Serialize, Deserialize)]
 struct Reply<O> {
     output: O,
-    warnings: Vec<String>,
+    warnings: Vec<Notice>,
 }
 
 /// A cluster, as one pass of a run uses it.
@@ -102,7 +102,7 @@ impl Remote {
         while let Some(reply) = replies.next().await {
             let (index, reply) = reply?;
             let reply: Reply<J::Output> = serde_json::from_slice(&reply).map_err(Error::internal)?;
-            reply.warnings.into_iter().for_each(|warning| ctx.warn(warning));
+            reply.warnings.into_iter().for_each(|warning| ctx.add_notice(warning));
             J::progress(&reply.output).into_iter().for_each(|event| ctx.emit(event));
             accept(index, reply.output)?;
         }
@@ -146,6 +146,7 @@ async fn answer<J: Job>(
 ) -> Result<Bytes> {
     let job: J = serde_json::from_str(job.get()).map_err(Error::internal)?;
     let output = job.run(place, ctx, serde_json::from_slice(task).map_err(Error::internal)?).await?;
-    let warnings = ctx.warnings().iter().map(|warning| redact(warning)).collect();
+    let warnings =
+        ctx.notices().into_iter().map(|notice| Notice { message: redact(&notice.message), ..notice }).collect();
     Ok(serde_json::to_vec(&Reply { output, warnings }).map_err(Error::internal)?.into())
 }

@@ -76,6 +76,11 @@ pub struct PlanRequest {
     pub stepping: bool,
     /// The `cdc.preset` in use.
     pub preset: Option<String>,
+    /// The source's columns that a merge matches rows by, as far as the config names them. A source that infers types
+    /// must not give two different texts of one of these the same value.
+    pub keys: Vec<String>,
+    /// What earlier runs [settled](Plan::settled). `Null` on a first run, and for a pipeline without state.
+    pub settled: Value,
     /// Under [`Tracking::Files`], what to do about a loaded file that has changed.
     pub(crate) on_file_change: OnFileChange,
     /// Under [`Tracking::Files`], the most files to take in one pass.
@@ -106,6 +111,14 @@ pub struct Plan {
     pub lowest: Option<Mark>,
     /// The source's own key, which is the default of `write.match_keys`.
     pub keys: Vec<String>,
+    /// Each set of columns in which no two rows of the source are alike, such as a table's primary key. A merge by all
+    /// the columns of one takes the source to hold current rows: what was just read wins, whatever its watermark.
+    pub unique_keys: Vec<Vec<String>>,
+    /// The highest watermark in the whole source, if that is cheap to find. The run warns if it is below the mark.
+    pub highest: Option<Mark>,
+    /// What the source has worked out from its input and must hold to from now on, such as a delimiter. It commits with
+    /// the state, and comes back as [`PlanRequest::settled`]. `Null` keeps what was settled before.
+    pub settled: Value,
     pub(crate) ledger: Option<ledger::Draft>,
 }
 
@@ -121,6 +134,9 @@ impl Plan {
             ceiling: None,
             lowest: None,
             keys: Vec::new(),
+            unique_keys: Vec::new(),
+            highest: None,
+            settled: Value::Null,
             ledger: None,
         }
     }
