@@ -153,6 +153,35 @@ fn a_target_that_was_restored_replaced_overwritten_or_emptied_is_refused_until_a
 }
 
 #[test]
+fn a_merge_by_delta_rs_that_adds_a_column_and_changes_the_tables_id_has_no_effect() {
+    for load in ["{mode: incremental_files}", "{mode: incremental_watermark, watermark_column: id}"] {
+        let project = Project::with_pipeline(&format!(
+            "source: {{type: jsonfile, path: in}}\nload: {load}\ntarget: {{path: out}}"
+        ));
+        deliver(&project, 1..=1);
+        project.run().ok();
+        let id = project.table("out").metadata()["id"].clone();
+        python(
+            &project,
+            "
+            rows = pa.table({'id': [1], 'text': ['b'], 'z': [7]})
+            merge = DeltaTable('out').merge(rows, 't.id = s.id', source_alias='s', target_alias='t', merge_schema=True)
+            merge.when_matched_update_all().execute()
+            ",
+        );
+        assert_ne!(project.table("out").metadata()["id"], id);
+        assert!(!project.run().ok().committed());
+        deliver(&project, 2..=2);
+
+        assert_eq!(project.run().ok().rows("loaded"), 1);
+
+        let expected = [json!({"id": 1, "text": "b", "z": 7}), json!({"id": 2, "text": "a", "z": null})];
+        assert_eq!(project.table("out").rows(), expected);
+        assert!(!project.run().ok().committed());
+    }
+}
+
+#[test]
 fn a_failure_at_any_store_operation_leaves_each_row_once_after_the_next_run() {
     let base = appending("properties: {delta.checkpointInterval: 1}", "");
     base.run().ok();
@@ -263,7 +292,8 @@ fn the_source_reads_only_new_files_and_a_compaction_repeats_no_row() {
 #[test]
 fn a_source_that_is_missing_or_was_made_again_is_refused() {
     let project = copying("mode: incremental_watermark, watermark_column: id", "");
-    project.run().fails(1, &["no Delta table", "_delta_log"]);
+    let missing = project.run().fails(1, &["no Delta table", "_delta_log"]);
+    assert_eq!(missing.report()["error"]["kind"], "data");
     project.run_with(&["--set", "source.path=pipeline.yaml"]).fails(1, &["is a file"]);
     python(&project, "write_deltalake('in', pa.table({'id': [1]}))");
     project.run().ok();

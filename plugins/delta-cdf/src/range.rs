@@ -10,6 +10,11 @@ use highwater_delta::internal::{Actions, Head, Keep, Layout, Metadata, Piece};
 use crate::changes::{self, Change, Changes};
 use crate::{DeltaFeedSource, preset};
 
+highwater_core::warning_codes! {
+    /// A column of a Delta change feed was renamed, dropped or given another type between two of its versions.
+    COLUMNS_CHANGED = "delta_feed_columns_changed";
+}
+
 /// The splits of a plan, and each metadata that they were written under.
 #[derive(Default)]
 pub(crate) struct Planned {
@@ -134,7 +139,7 @@ impl DeltaFeedSource {
         if request.preset.as_deref() == Some(preset::NAME) {
             return Err(Error::state(message).with_hint(self.reload_hint()));
         }
-        ctx.warn(format!("{message}; each change has the columns of its own version"));
+        ctx.warn_as(COLUMNS_CHANGED, format!("{message}; each change has the columns of its own version"));
         Ok(())
     }
 

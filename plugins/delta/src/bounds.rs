@@ -24,13 +24,6 @@ pub(crate) const OWN_STATS_TAG: &str = "highwater.stats";
 /// A 64-bit float keeps this many decimal digits.
 const FLOAT_DIGITS: u8 = 15;
 
-/// The bounds of one column, with an entry for each file. NULL is unknown.
-pub(crate) struct Bounds {
-    pub min: ArrayRef,
-    pub max: ArrayRef,
-    pub may_hold_nulls: Vec<bool>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stats<'a> {
@@ -58,39 +51,93 @@ fn text_at(values: Option<&RawValue>, path: &[String]) -> Option<String> {
     }
 }
 
-/// The bounds of the column or dotted path `name`, which has `data_type`.
-pub(crate) fn of(layout: &Layout, files: &[&DataFile], name: &str, data_type: &DataType) -> Result<Bounds> {
-    let unknown = || {
-        let nulls = new_null_array(data_type, files.len());
-        Bounds { min: nulls.clone(), max: nulls, may_hold_nulls: vec![true; files.len()] }
-    };
-    let Some(path) = layout.physical_path(name).filter(|_| !data_type.is_nested()) else { return Ok(unknown()) };
-    if layout.is_partition(name) {
-        let texts = || files.iter().map(|file| partition::value_of(file, &path[0]));
-        let values =
-            partition::parse(texts(), data_type).map_err(|error| error.at(format!("partition column `{name}`")))?;
-        let may_hold_nulls = texts().map(|text| text.is_none_or(str::is_empty)).collect();
-        return Ok(Bounds { min: values.clone(), max: values, may_hold_nulls });
-    }
-    if data_type.is_floating() || matches!(data_type, DataType::Binary | DataType::Null) {
-        return Ok(unknown());
+/// One end of a range of values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Min,
+    Max,
+}
+
+/// What the log says of one column in each of some files.
+pub(crate) struct Bounds<'a> {
+    files: &'a [&'a DataFile],
+    name: &'a str,
+    data_type: &'a DataType,
+    known: Known<'a>,
+}
+
+/// Where the log has a column's bounds.
+enum Known<'a> {
+    Nowhere,
+    /// The text of each file's one value.
+    Partition(Vec<Option<&'a str>>),
+    /// In each file's statistics, under these physical names.
+    Statistics {
+        path: Vec<String>,
+        stats: Vec<Stats<'a>>,
+    },
+}
+
+impl<'a> Bounds<'a> {
+    /// The bounds of the column or dotted path `name`, which has `data_type`.
+    pub fn of(layout: &Layout, files: &'a [&'a DataFile], name: &'a str, data_type: &'a DataType) -> Self {
+        let known = match layout.physical_path(name) {
+            None => Known::Nowhere,
+            Some(_) if data_type.is_nested() => Known::Nowhere,
+            Some(path) if layout.is_partition(name) => {
+                Known::Partition(files.iter().map(|file| partition::value_of(file, &path[0])).collect())
+            }
+            Some(_) if data_type.is_floating() || matches!(data_type, DataType::Binary | DataType::Null) => {
+                Known::Nowhere
+            }
+            Some(path) => {
+                let parse = |file: &&'a DataFile| serde_json::from_str(file.stats.as_deref()?).ok();
+                Known::Statistics { path, stats: files.iter().map(|file| parse(file).unwrap_or_default()).collect() }
+            }
+        };
+        Self { files, name, data_type, known }
     }
 
-    let (mut min, mut max, mut may_hold_nulls) = (Vec::new(), Vec::new(), Vec::new());
-    for file in files {
-        let stats: Stats = file.stats.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-        let own = file.tags.as_ref().is_some_and(|tags| tags.contains_key(OWN_STATS_TAG));
-        let (low, high) = (text_at(stats.min_values, &path), text_at(stats.max_values, &path));
-        let (low, high) = match data_type {
-            DataType::Decimal128(precision, _) if *precision > FLOAT_DIGITS && !own => (None, None),
-            DataType::Utf8 if !own => (low, high.map(above_prefix)),
-            _ => (low, high),
-        };
-        min.push(low);
-        max.push(high);
-        may_hold_nulls.push(text_at(stats.null_count, &path).is_none_or(|count| count != "0"));
+    /// For each file, a value that none of its own is below. NULL is unknown.
+    pub fn min(&self) -> Result<ArrayRef> {
+        self.at(End::Min)
     }
-    Ok(Bounds { min: widen(min, data_type, -1)?, max: widen(max, data_type, 1)?, may_hold_nulls })
+
+    /// For each file, a value that none of its own is above. NULL is unknown.
+    pub fn max(&self) -> Result<ArrayRef> {
+        self.at(End::Max)
+    }
+
+    pub fn may_hold_nulls(&self) -> Vec<bool> {
+        match &self.known {
+            Known::Nowhere => vec![true; self.files.len()],
+            Known::Partition(texts) => texts.iter().map(|text| text.is_none_or(str::is_empty)).collect(),
+            Known::Statistics { path, stats } => {
+                stats.iter().map(|stats| text_at(stats.null_count, path).is_none_or(|count| count != "0")).collect()
+            }
+        }
+    }
+
+    fn at(&self, end: End) -> Result<ArrayRef> {
+        let (path, stats) = match &self.known {
+            Known::Nowhere => return Ok(new_null_array(self.data_type, self.files.len())),
+            Known::Partition(texts) => {
+                let values = partition::parse(texts.iter().copied(), self.data_type);
+                return values.map_err(|error| error.at(format!("partition column `{}`", self.name)));
+            }
+            Known::Statistics { path, stats } => (path, stats),
+        };
+        let texts = self.files.iter().zip(stats).map(|(file, stats)| {
+            let text = text_at(if end == End::Min { stats.min_values } else { stats.max_values }, path)?;
+            let is_own = file.tags.as_ref().is_some_and(|tags| tags.contains_key(OWN_STATS_TAG));
+            match self.data_type {
+                DataType::Decimal128(precision, _) if *precision > FLOAT_DIGITS && !is_own => None,
+                DataType::Utf8 if end == End::Max && !is_own => Some(above_prefix(text)),
+                _ => Some(text),
+            }
+        });
+        widen(texts.collect(), self.data_type, if end == End::Min { -1 } else { 1 })
+    }
 }
 
 /// Text above all that starts with `prefix`. Spark ends a cut maximum with a character that is not always high enough.

@@ -3,6 +3,7 @@
 //! Linking this crate registers the plugins. It has no API of its own.
 
 mod bounds;
+mod codes;
 mod deletion_vector;
 mod log;
 mod partition;

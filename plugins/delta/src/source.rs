@@ -4,16 +4,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
+use highwater_core::arrow::compute::max;
+use highwater_core::arrow::datatypes::DataType;
 use highwater_core::config::PluginConfig;
 use highwater_core::files::FileInfo;
 use highwater_core::registry::Plugin;
 use highwater_core::source::{Chunk, ChunkStream, Plan, PlanRequest, ReadRequest, Source, Split};
-use highwater_core::watermark::Window;
+use highwater_core::watermark::{Mark, Window};
 use highwater_core::{Context, Error, Result, async_trait, inventory, types};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::bounds;
+use crate::bounds::Bounds;
 use crate::log::{DataFile, Keep, Metadata, Snapshot, Table};
 use crate::piece::Piece;
 use crate::schema::Layout;
@@ -53,20 +55,37 @@ fn file_info(file: &DataFile) -> FileInfo {
     FileInfo::new(name, file.size.unwrap_or(0), modified.saturating_mul(1_000), format!("{modified}{vector}"))
 }
 
+/// The watermark's column and its type, if the window has a bound and the column's own order is the watermark's.
+fn ordered_column<'a>(layout: &Layout, window: &'a Window) -> Option<(&'a str, DataType)> {
+    if window.after.is_none() && window.through.is_none() {
+        return None;
+    }
+    let column = window.column.as_deref()?;
+    let data_type = types::field(layout.schema(), column)?.data_type().clone();
+    window.stored_range(&data_type)?;
+    Some((column, data_type))
+}
+
 /// Keeps the files that may hold a row of the window or a NULL watermark.
 fn skip_by_statistics(layout: &Layout, files: &mut Vec<&DataFile>, window: &Window) -> Result<()> {
-    let Some(column) = window.column.as_deref().filter(|_| window.after.is_some() || window.through.is_some()) else {
-        return Ok(());
-    };
-    let Some(field) =
-        types::field(layout.schema(), column).filter(|field| window.stored_range(field.data_type()).is_some())
-    else {
-        return Ok(());
-    };
-    let bounds = bounds::of(layout, files, column, field.data_type())?;
-    let mut wanted = window.may_overlap(&bounds.min, &bounds.max).into_iter().zip(bounds.may_hold_nulls);
+    let Some((column, data_type)) = ordered_column(layout, window) else { return Ok(()) };
+    let bounds = Bounds::of(layout, files, column, &data_type);
+    let mut wanted = window.may_overlap(&bounds.min()?, &bounds.max()?).into_iter().zip(bounds.may_hold_nulls());
     files.retain(|_| wanted.next().is_none_or(|(overlaps, may_hold_nulls)| overlaps || may_hold_nulls));
     Ok(())
+}
+
+/// A watermark that no row of `files` is above, if the log proves one for each of them.
+fn highest_watermark(layout: &Layout, files: &[&DataFile], window: &Window) -> Option<Mark> {
+    let (column, data_type) = ordered_column(layout, window)?;
+    let maxima = Bounds::of(layout, files, column, &data_type).max().ok()?;
+    let highest = max(&window.codec(&data_type).ok()?.decode(&maxima).ok()?)?;
+    // A file without a bound may reach above it. So may one with a bound, near a clock change, where a later local
+    // time is not always a later instant.
+    let mut above = window.clone();
+    (above.after, above.through) = (Some(highest), None);
+    let may_reach_above = above.may_overlap(&maxima, &maxima).contains(&true);
+    if may_reach_above { None } else { Some(highest) }
 }
 
 #[async_trait]
@@ -78,8 +97,9 @@ impl Source for DeltaSource {
 
         let unread = plan.track_files(ctx, request, None, files.iter().map(file_info).collect()).await?;
         let unread: HashSet<_> = unread.into_iter().map(|file| file.name).collect();
-        let mut files: Vec<_> =
-            files.iter().filter(|file| file.may_have_rows() && unread.contains(&file.name())).collect();
+        let mut files: Vec<_> = files.iter().filter(|file| file.may_have_rows()).collect();
+        plan.highest = request.window.as_ref().and_then(|window| highest_watermark(&layout, &files, window));
+        files.retain(|file| unread.contains(&file.name()));
         if let Some(window) = &request.window {
             skip_by_statistics(&layout, &mut files, window).map_err(|error| error.at(self.table.root()))?;
         }

@@ -7,6 +7,7 @@ use highwater_core::{Context, Error, Result};
 use object_store::prefix::PrefixStore;
 
 use super::{Metadata, Table, millis_ago};
+use crate::codes;
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 
@@ -24,7 +25,7 @@ impl Table {
             self.clean_log(version, metadata).await
         };
         if let Err(error) = done.await {
-            ctx.warn(format!(
+            ctx.warn_as(codes::UPKEEP_FAILED, format!(
                 "version {version} of {} is committed, but its checkpoint or log cleanup failed, and a later commit \
                  will try again: {}",
                 self.root,

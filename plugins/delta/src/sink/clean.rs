@@ -12,6 +12,7 @@ use object_store::path::Path;
 use serde_json::json;
 
 use super::state::{self, StateFolder};
+use crate::codes;
 use crate::log::{ATTEMPTS, Actions, DataFile, Head, Keep, Snapshot, Table, Txn, back_off, millis_ago};
 
 pub(super) const SCRATCH: &str = "_highwater/scratch";
@@ -118,7 +119,7 @@ pub(super) async fn warn_of_foreign_files(table: &Table, ctx: &Context) {
     while let Ok(Some(file)) = listed.try_next().await {
         let name = name_in(table, &file);
         if is_data(name) && !is_own(name) {
-            return ctx.warn(format!(
+            return ctx.warn_as(codes::FOREIGN_FILES, format!(
                 "{root} already held Parquet files, such as {name}; they are not part of the new table, and another \
                  tool's VACUUM would delete them"
             ));

@@ -15,7 +15,7 @@ use super::{DeltaSink, Staged, View, clean, constraints, history};
 use crate::log::{
     self, ATTEMPTS, Actions, CONCURRENT_REQUESTS, DataFile, Head, Keep, Snapshot, Txn, back_off, now_millis,
 };
-use crate::partition;
+use crate::{codes, partition};
 
 fn replaces_all(kind: WriteKind) -> bool {
     matches!(kind, WriteKind::Overwrite | WriteKind::Refresh)
@@ -244,6 +244,9 @@ async fn prune(ctx: &Context, folder: &StateFolder, pointer: i64) {
         delete_all(&folder.folder, files.into_iter().map(|file| file.location).collect()).await
     };
     if let Err(error) = pruned.await {
-        ctx.warn(format!("old state in {} could not be removed: {}", folder.folder, error.message()));
+        ctx.warn_as(
+            codes::UPKEEP_FAILED,
+            format!("old state in {} could not be removed: {}", folder.folder, error.message()),
+        );
     }
 }

@@ -10,10 +10,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{DeltaSink, Staged, View, files, stats};
+use crate::bounds::Bounds;
 use crate::log::{DataFile, Head, Keep};
+use crate::partition;
 use crate::scan::OpenFile;
 use crate::schema::{Layout, relabel};
-use crate::{bounds, partition};
 
 fn parse(snapshot: &Value, part: &Part) -> Result<(Head, DataFile)> {
     let head =
@@ -62,10 +63,9 @@ impl Editor for DeltaSink {
         let parts = files.iter().map(part).collect::<Result<_>>()?;
         let (mut min, mut max) = (Vec::new(), Vec::new());
         for field in columns.fields() {
-            let bounds =
-                bounds::of(&layout, &files, field.name(), field.data_type()).map_err(|error| self.at(error))?;
-            min.push(bounds.min);
-            max.push(bounds.max);
+            let bounds = Bounds::of(&layout, &files, field.name(), field.data_type());
+            min.push(bounds.min().map_err(|error| self.at(error))?);
+            max.push(bounds.max().map_err(|error| self.at(error))?);
         }
         Ok(Parts::new(parts, relabel(&min, &columns, files.len())?, relabel(&max, &columns, files.len())?))
     }

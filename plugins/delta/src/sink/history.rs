@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use futures::TryStreamExt;
 use highwater_core::Result;
 
+use super::state::{Envelope, REPLACED_APP};
 use crate::log::{Actions, DataFile, Snapshot, Table};
 
 /// The commits after a version, in sum.
@@ -15,6 +16,40 @@ pub(super) struct Since {
     pub rows_changed: bool,
     /// The log no longer has all of the commits.
     pub incomplete: bool,
+    /// A commit other than a MERGE brought new metadata and took the place of every file.
+    redefined: bool,
+}
+
+/// What happened to the table that makes `state`, which `pointer` names, untrue of its rows.
+pub(super) async fn fault(table: &Table, state: &Envelope, pointer: i64, now: &Snapshot) -> Result<Option<String>> {
+    let what = what_undid(table, state, pointer, now).await?;
+    Ok(what.map(|what| format!("{} {what} after the state was committed in version {}", table.root(), state.version)))
+}
+
+async fn what_undid(table: &Table, state: &Envelope, pointer: i64, now: &Snapshot) -> Result<Option<String>> {
+    if let Some(version) = now.txns.get(REPLACED_APP)
+        && version.unsigned_abs() > state.version
+    {
+        return Ok(Some(format!("was overwritten in version {version}")));
+    }
+    let since = since(table, state.version, now).await?;
+    if since.wiped.is_some() {
+        return Ok(since.wiped);
+    }
+    let id = &now.head.metadata.id;
+    if *id != state.table_id {
+        // A MERGE by delta-rs that adds a column gives the table a new id. It is still the same table if the log leads
+        // from the state's own commit to now, and nothing on the way replaced the rows.
+        let own_commit = table.commit(state.version).await?;
+        let has_own_commit = own_commit.is_some_and(|commit| commit.txns.iter().any(|txn| txn.version == pointer));
+        if !has_own_commit || since.incomplete || since.redefined {
+            return Ok(Some(format!("was replaced by a table with another id, {id},")));
+        }
+    }
+    if state.has_rows && !now.has_rows() {
+        return Ok(Some("was emptied".to_owned()));
+    }
+    Ok(None)
 }
 
 /// Goes back from `now` to the commit after `version`, undoing each to see which files the table had.
@@ -42,18 +77,28 @@ pub(super) async fn since(table: &Table, version: u64, now: &Snapshot) -> Result
             since.wiped = Some(format!("was {what} in version {version}"));
             break;
         }
+        since.redefined |=
+            commit.metadata.is_some() && live.is_empty() && removes_rows(&commit) && operation(&commit) != "MERGE";
         live.extend(commit.removes.iter().filter(|file| file.may_have_rows()).map(DataFile::key));
     }
     Ok(since)
 }
 
+fn operation(commit: &Actions) -> String {
+    commit.info["operation"].as_str().unwrap_or_default().to_uppercase()
+}
+
+fn removes_rows(commit: &Actions) -> bool {
+    commit.removes.iter().any(|file| file.data_change && file.may_have_rows())
+}
+
 /// How a commit took away the rows as a whole, if it did. An UPDATE or a partial DELETE can also rewrite every file, so
 /// an overwrite is told by its `commitInfo`.
 fn how_wiped(commit: &Actions, left_empty: bool, no_file_survived: bool) -> Option<&'static str> {
-    let operation = commit.info["operation"].as_str().unwrap_or_default().to_uppercase();
+    let operation = operation(commit);
     let parameter =
         |name: &str| commit.info["operationParameters"][name].as_str().unwrap_or_default().trim_matches('"');
-    let removes_rows = commit.removes.iter().any(|file| file.data_change && file.may_have_rows());
+    let removes_rows = removes_rows(commit);
     let whole = matches!(parameter("predicate"), "" | "[]" | "null" | "true");
     if operation == "RESTORE" {
         Some("restored")

@@ -28,8 +28,9 @@ use serde_json::Value;
 
 pub use definition::FEED_COLUMNS;
 pub(crate) use options::Setup;
-use state::{Envelope, StateFolder};
+use state::StateFolder;
 
+use crate::codes;
 use crate::log::{self, DataFile, Head, Keep, Snapshot, Table};
 use crate::schema::{Layout, same_name};
 
@@ -108,31 +109,18 @@ impl DeltaSink {
         Ok(self.table.latest(Keep::Head).await?.and_then(|now| now.txns.get(&folder.app_id()).copied()))
     }
 
-    /// What happened to the table that makes `state` untrue of its rows.
-    async fn fault(&self, state: &Envelope, now: &Snapshot) -> Result<Option<String>> {
-        let replaced = now.txns.get(state::REPLACED_APP).filter(|version| version.unsigned_abs() > state.version);
-        let what = if state.table_id != now.head.metadata.id {
-            Some(format!("was replaced by a table with another id, {},", now.head.metadata.id))
-        } else if let Some(version) = replaced {
-            Some(format!("was overwritten in version {version}"))
-        } else {
-            let wiped = history::since(&self.table, state.version, now).await?.wiped;
-            wiped.or_else(|| (state.has_rows && !now.has_rows()).then(|| "was emptied".to_owned()))
-        };
-        Ok(what.map(|what| {
-            format!("{} {what} after the state was committed in version {}", self.table.root(), state.version)
-        }))
-    }
-
     fn warn_of_unused_setup(&self, ctx: &Context, layout: &Layout) {
         let (wanted, actual) = (&self.setup.partition_by, &layout.partition_columns);
         let same = wanted.len() == actual.len() && wanted.iter().zip(actual).all(|(a, b)| same_name(a, b));
         if !wanted.is_empty() && !same {
-            ctx.warn(format!(
-                "{} is partitioned by [{}]; `target.partition_by` only changes that in a `--full-refresh`",
-                self.table.root(),
-                actual.join(", ")
-            ));
+            ctx.warn_as(
+                codes::PARTITIONING_DIFFERS,
+                format!(
+                    "{} is partitioned by [{}]; `target.partition_by` only changes that in a `--full-refresh`",
+                    self.table.root(),
+                    actual.join(", ")
+                ),
+            );
         }
     }
 }
@@ -154,7 +142,7 @@ impl Sink for DeltaSink {
         if let Some(pointer) = pointer {
             match folder.read(pointer).await? {
                 Ok(envelope) => {
-                    target.fault = self.fault(&envelope, &now).await?;
+                    target.fault = history::fault(&self.table, &envelope, pointer, &now).await?;
                     target.state = Some(envelope.document.into());
                 }
                 Err(fault) => target.fault = Some(fault),

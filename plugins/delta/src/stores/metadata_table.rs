@@ -16,6 +16,7 @@ use highwater_core::{Context, Error, ErrorKind, Result, async_trait, inventory};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::codes;
 use crate::log::{ATTEMPTS, back_off};
 use crate::sink::{DeltaSink, Setup};
 
@@ -155,7 +156,10 @@ impl HwmStore for MetadataTable {
                     if state.sequence.is_multiple_of(SAVES_PER_VACUUM)
                         && let Err(error) = self.sink.clean(ctx, &CleanRequest::default()).await
                     {
-                        ctx.warn(format!("{} could not be vacuumed: {}", self.root, error.message()));
+                        ctx.warn_as(
+                            codes::UPKEEP_FAILED,
+                            format!("{} could not be vacuumed: {}", self.root, error.message()),
+                        );
                     }
                     return Ok(());
                 }

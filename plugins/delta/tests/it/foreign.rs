@@ -7,8 +7,10 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, DataType::*, Field, Schema, TimeUnit};
 use futures::TryStreamExt;
+use highwater_core::registry;
 use highwater_core::sink::WriteKind::*;
 use highwater_core::source::PlanRequest;
+use highwater_core::watermark::Window;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use roaring::RoaringTreemap;
@@ -187,6 +189,38 @@ async fn bounds_cover_what_other_writers_lose() {
     assert_eq!(max, [json!({"at": "2026-01-02T10:00:00.123999Z", "short": 5})]);
     assert_eq!(*parts.min.column(1).data_type(), Timestamp(TimeUnit::Microsecond, Some("UTC".into())));
     assert_eq!(target.rows, Some(1));
+}
+
+#[tokio::test]
+async fn the_highest_watermark_is_only_given_if_every_file_has_a_bound() {
+    let noon = 1_767_355_200_000_000_000;
+    let cases = [
+        ("long", None, json!([7, 9]), Some(9)),
+        ("long", None, json!([7, null]), None),
+        ("long", None, json!([]), None),
+        ("decimal(38,0)", None, json!([7, 9]), None),
+        ("string", None, json!(["7", "9"]), None),
+        ("timestamp", None, json!(["2026-01-02T12:00:00.000Z"]), Some(noon + 999_000)),
+        ("timestamp_ntz", Some("Europe/Berlin"), json!(["2026-01-02T13:00:00.000"]), Some(noon + 999_000)),
+        // The clock skipped 02:30, which counts as 03:30.
+        ("timestamp_ntz", Some("Europe/Berlin"), json!(["2026-03-29T03:10:00.000"]), None),
+    ];
+    for (kind, zone, maxima, expected) in cases {
+        let table = create(&[column("w", json!(kind))], &[], json!({}));
+        for (index, max) in maxima.as_array().unwrap().iter().enumerate() {
+            let stats = json!({"numRecords": 1, "maxValues": {"w": max}}).to_string();
+            let add = json!({"path": format!("{index}.parquet"), "size": 1, "dataChange": true, "stats": stats});
+            table.foreign_commit(index as u64 + 1, &[json!({"add": add})]);
+        }
+        let mut window = Window::default();
+        (window.column, window.timezone, window.after) = (Some("w".into()), zone.map(Into::into), Some(100));
+        let mut request = PlanRequest::default();
+        request.window = Some(window);
+
+        let plan = registry::source(&table.config).unwrap().plan(&table.ctx, &request).await.unwrap();
+
+        assert_eq!(plan.highest, expected, "{kind} {maxima}");
+    }
 }
 
 #[tokio::test]

@@ -164,6 +164,37 @@ async fn rows_taken_away_as_a_whole_are_a_fault_and_a_conflict_even_if_others_fo
 }
 
 #[tokio::test]
+async fn another_id_is_a_fault_unless_the_log_shows_that_the_rows_stayed() {
+    // The commit that brings the id, whether it takes the place of every file, and whether the log reaches the state.
+    for (operation, rewrites, log_is_whole, is_fault) in [
+        ("MERGE", true, true, false),
+        ("ADD COLUMN", false, true, false),
+        ("WRITE", true, true, true),
+        ("MERGE", true, false, true),
+    ] {
+        let table = Fixture::with(json!({"properties": {"delta.checkpointInterval": 2}}));
+        table.append(ids(1..=3), 1).await;
+        let (mut metadata, add) = (table.actions(0, "metaData").remove(0), table.actions(0, "add").remove(0));
+        metadata["id"] = "another".into();
+        let mut actions = vec![json!({"commitInfo": {"operation": operation}}), json!({"metaData": metadata})];
+        if rewrites {
+            let mut rewritten = add.clone();
+            rewritten["path"] = "rewritten.parquet".into();
+            actions.extend([removal(&add), json!({"add": rewritten})]);
+        }
+        table.foreign_commit(1, &actions);
+        table.write("other", Append, ids([9]), None).await.unwrap();
+        if !log_is_whole {
+            (0..=1).for_each(|version| fs::remove_file(table.log_file(version)).unwrap());
+        }
+
+        let fault = table.inspect().await.fault;
+
+        assert_eq!(fault.is_some_and(|fault| fault.contains("another id")), is_fault, "{operation}");
+    }
+}
+
+#[tokio::test]
 async fn an_emptied_or_overwritten_table_is_still_a_fault_after_its_log_is_cleaned() {
     for (kind, words) in [(Edit, "emptied"), (Overwrite, "overwritten")] {
         let properties = json!({"delta.checkpointInterval": 2, "delta.logRetentionDuration": "0 seconds"});
