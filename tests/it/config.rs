@@ -119,8 +119,8 @@ fn paths_start_from_the_pipeline_file_and_overrides_from_the_working_directory()
 #[test]
 fn no_output_holds_a_secret() {
     for (connection, code) in [
-        ("Driver=SQLite3;Database=no/such/folder/db;PWD={hunter;22}", 1),
-        ("Driver=SQLite3;Database=no/such/folder/db;PWD=${PASSWORD}", 1),
+        ("Driver=SQLite3;Database=no/such/folder/db;PWD={hunter;22}", 2),
+        ("Driver=SQLite3;Database=no/such/folder/db;PWD=${PASSWORD}", 2),
         ("'Driver=SQLite3;PWD=hunter22", 2),
         ("{Driver=SQLite3;PWD=hunter22}", 2),
     ] {

@@ -2,6 +2,7 @@
 //!
 //! Linking this crate registers the plugin; it exports nothing.
 
+mod codes;
 mod column;
 mod decode;
 mod dialect;

@@ -6,7 +6,7 @@ use highwater_core::arrow::datatypes::{DataType, Schema};
 use highwater_core::source::EXPRESSION_COLUMN;
 use highwater_core::types;
 use highwater_core::watermark::Window;
-use highwater_core::{Error, Result};
+use highwater_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -58,16 +58,17 @@ impl Relation {
             Subject::Table(written, name) => {
                 let label = format!("table `{written}`");
                 let (name, columns) = find_table(session, name).map_err(|error| {
-                    error.at(format!("cannot read {label}")).with_hint(
-                        "check its spelling and schema, and that the user may read it; SQL goes under `query`",
-                    )
+                    let hint = "check its spelling and schema, and that the user may read it; SQL goes under `query`";
+                    hint_if_refused(error, hint).at(format!("cannot read {label}"))
                 })?;
-                (label, name.sql(session.dialect), columns, catalog_of(session, &name)?)
+                let catalog = catalog_of(session, &name, &columns)?;
+                (label, name.sql(session.dialect), columns, catalog)
             }
             Subject::Query(query) => {
                 let from = subquery(query);
                 let columns = describe_list(session, "*", &from, None).map_err(|error| {
-                    error.at("cannot run the query").with_hint("it must be one SELECT that can stand in a FROM clause")
+                    hint_if_refused(error, "it must be one SELECT that can stand in a FROM clause")
+                        .at("cannot run the query")
                 })?;
                 ("the query".to_owned(), from, columns, Catalog::default())
             }
@@ -169,6 +170,11 @@ impl Relation {
     }
 }
 
+/// Adds `hint` if the database refused the statement, and not if it could not be reached.
+fn hint_if_refused(error: Error, hint: &str) -> Error {
+    if error.kind() == ErrorKind::Config { error.with_hint(hint) } else { error }
+}
+
 /// The line break ends a comment on the query's last line.
 fn subquery(query: &str) -> String {
     format!("({query}\n) source_query")
@@ -191,9 +197,9 @@ fn find_table(session: &Session, name: &TableName) -> Result<(TableName, Vec<Col
     })
 }
 
-/// A catalog that cannot be read costs only speed and advice.
-fn catalog_of(session: &Session, name: &TableName) -> Result<Catalog> {
-    Catalog::read(session, name).or_else(|error| {
+/// A table whose catalog is closed to the user is read as a view is.
+fn catalog_of(session: &Session, name: &TableName, columns: &[Column]) -> Result<Catalog> {
+    Catalog::read(session, name, columns).or_else(|error| {
         tracing::debug!(%error, "cannot read the table's key and indexes");
         if error.is_retryable() { Err(error) } else { Ok(Catalog::default()) }
     })

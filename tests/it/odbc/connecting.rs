@@ -32,20 +32,20 @@ fn a_data_source_name_works(db: &Database) {
 
     assert_eq!(db.ids(), [1]);
     db.incremental(&[("source.connection", json!("DSN=shoq"))]);
-    run().fails(1, &["no ODBC data source `shoq`", "Shop"]);
+    run().fails(2, &["no ODBC data source `shoq`", "Shop"]);
 }
 
 fn a_missing_table_or_column_is_named(db: &Database) {
     db.sql("CREATE TABLE t (id integer, changed integer)");
 
     db.incremental(&[("source.table", json!("orders"))]);
-    db.run().fails(1, &["table `orders`"]);
+    db.run().fails(2, &["table `orders`"]);
     db.incremental(&[("load.watermark_column", json!("chnged"))]);
     db.run().fails(1, &["`chnged` does not exist", "did you mean `changed`"]);
     db.incremental(&[("load.watermark_column", json!(null)), ("load.watermark_expression", json!("chnged + 1"))]);
-    db.run().fails(1, &["watermark_expression", "chnged"]);
+    db.run().fails(2, &["watermark_expression", "chnged"]);
     db.full(&[("source.table", json!(null)), ("source.query", json!("SELECT chnged FROM t"))]);
-    db.run().fails(1, &["the query", "chnged"]);
+    db.run().fails(2, &["the query", "chnged"]);
 }
 
 fn passing_faults_are_retried_a_bounded_number_of_times(db: &Database) {
@@ -75,7 +75,7 @@ fn a_password_appears_nowhere(db: &Database) {
     db.sql(&format!("CREATE USER guarded {identified} 'hunter;2=é'; GRANT SELECT ON t TO guarded"));
     db.insert("(1, 1)");
     let server = db.connection().replace(db.pick("=postgres", "=root", ""), "=guarded");
-    for (rest, code) in [(";Pwd={hunter;2=é}", 0), (";Pwd=hunter3", 1), (" Pwd=hunter3", 1), (";Pwd={hunter3", 2)] {
+    for (rest, code) in [(";Pwd={hunter;2=é}", 0), (";Pwd=hunter3", 2), (" Pwd=hunter3", 2), (";Pwd={hunter3", 2)] {
         db.incremental(&[("source.connection", json!(format!("{server}{rest}")))]);
         for command in [&["run", "pipeline.yaml", "--json"][..], &["check", "pipeline.yaml"]] {
             let run = Outcome::of(db.command(command).env("RUST_LOG", "trace")).fails(code, &[]);
@@ -114,7 +114,7 @@ fn a_missing_driver_lists_the_installed_ones() {
     let db = Database::new(Product::Sqlite);
     db.full(&[("source.connection", json!("Driver={SQLite 9};Database=source.db"))]);
 
-    db.run().fails(1, &["`SQLite 9` is not installed", "SQLite3", "PostgreSQL Unicode"]);
+    db.run().fails(2, &["`SQLite 9` is not installed", "SQLite3", "PostgreSQL Unicode"]);
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn a_missing_sqlite_file_is_not_created() {
     let db = Database::new(Product::Sqlite);
     db.full(&[]);
 
-    db.run().fails(1, &["source.db does not exist"]);
+    db.run().fails(2, &["source.db does not exist"]);
 
     assert!(!db.path("source.db").exists());
 }

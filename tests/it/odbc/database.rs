@@ -1,8 +1,8 @@
 //! An empty database of one's own, and a project that reads it.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::ops::Deref;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -23,6 +23,16 @@ pub struct Database {
     pub product: Product,
     pub name: String,
     project: Arc<Project>,
+}
+
+/// An open session of a database's client.
+pub struct Held(Child);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // Waiting closes the client's input, which ends it.
+        let _ = self.0.wait();
+    }
 }
 
 impl Deref for Database {
@@ -81,6 +91,22 @@ impl Database {
     /// and names are quoted with `"`.
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
+        let output = self.client(sql).wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    /// Runs SQL that prints nothing, and keeps its session, with its locks, until the result is dropped.
+    pub fn hold(&self, sql: &str) -> Held {
+        let mut client = self.client(&format!("{sql}; SELECT 'held'"));
+        let mut line = String::new();
+        BufReader::new(client.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert_eq!(line.trim(), "held");
+        Held(client)
+    }
+
+    /// The product's own client, which has been sent `sql` and waits for more.
+    fn client(&self, sql: &str) -> Child {
         let sql = sql.replace(" TS", self.pick(" timestamp", " datetime(6)", " datetime"));
         let mut command = Command::new(self.pick("psql", "mariadb", "sqlite3"));
         let setup = match self.product {
@@ -90,7 +116,7 @@ impl Database {
                 "SET TIME ZONE 'UTC'; SET DateStyle = 'ISO';"
             }
             Product::MariaDb => {
-                command.args(["--no-defaults", "-Nr", "-h127.0.0.1", "-uroot", "--default-character-set=utf8mb4"]);
+                command.args(["--no-defaults", "-Nrn", "-h127.0.0.1", "-uroot", "--default-character-set=utf8mb4"]);
                 command.args(["-P", &self.port().to_string(), &self.name]);
                 "SET time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT', max_recursive_iterations = 9999999;"
             }
@@ -101,10 +127,8 @@ impl Database {
         };
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut client = command.spawn().expect("the database's client is missing: run scripts/setup");
-        write!(client.stdin.take().unwrap(), "{setup}\n{sql};").unwrap();
-        let output = client.wait_with_output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+        writeln!(client.stdin.as_mut().unwrap(), "{setup}\n{sql};").unwrap();
+        client
     }
 
     /// Inserts into `t` the `values`, which may use `n`, for each `n` from 1 to `count`.

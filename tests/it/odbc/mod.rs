@@ -19,7 +19,9 @@ macro_rules! test_on {
 mod connecting;
 mod cursors;
 mod database;
+mod errors;
 mod partitions;
+mod plans;
 mod relay;
 mod servers;
 mod values;

@@ -144,6 +144,7 @@ fn the_window_is_served_by_the_index(db: &Database) {
 fn check_warns_of_a_nullable_or_unindexed_watermark(db: &Database) {
     db.sql("CREATE TABLE t (id integer PRIMARY KEY, c integer, d integer NOT NULL); CREATE INDEX t_d ON t (d, c)");
     db.incremental(&[]);
+    db.sql(db.pick("CREATE INDEX t_c ON t USING hash (c)", "CREATE UNIQUE INDEX t_c USING HASH ON t (c)", ""));
     db.cli(&["check", "pipeline.yaml"]).ok().says(&["`c` allows NULLs", "no index"]);
 
     for sound in ["id", "d"] {

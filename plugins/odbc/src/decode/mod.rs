@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 pub(crate) use values::Form;
 use values::{Change, Values};
 
+use crate::codes;
 use crate::column::Kind;
 use crate::driver::Cells;
 use crate::relation::Relation;
@@ -70,7 +71,7 @@ impl<'a> Batcher<'a> {
         let mut arrays = Vec::with_capacity(self.columns.len());
         for (values, column) in self.columns.iter_mut().zip(&self.relation.columns) {
             let values = std::mem::replace(values, Values::new(column, self.rows));
-            values.changes.iter().for_each(|change| self.ctx.warn(warning(&column.name, *change)));
+            values.changes.iter().for_each(|change| warn_of(self.ctx, *change, &column.name));
             arrays.push((&column.name, values.finish(column.kind), true));
         }
         let mut batch = RecordBatch::try_from_iter_with_nullable(arrays)?;
@@ -114,12 +115,13 @@ pub(crate) fn fractional(value: &str) -> Error {
         .with_hint("make it whole with `watermark_expression`, like `CAST(amount * 1000 AS BIGINT)`")
 }
 
-fn warning(name: &str, change: Change) -> String {
-    match change {
-        Change::Infinity => format!("`{name}` has infinities; they arrive as 0001-01-01 and the end of 9999-12-31"),
-        Change::ZeroDate => format!("`{name}` has the date 0000-00-00; it arrives as NULL"),
+fn warn_of(ctx: &Context, change: Change, name: &str) {
+    let (code, what) = match change {
+        Change::Infinity => (codes::INFINITE_TIME, "infinities; they arrive as 0001-01-01 and the end of 9999-12-31"),
+        Change::ZeroDate => (codes::ZERO_DATE, "the date 0000-00-00; it arrives as NULL"),
         Change::FineDigits => {
-            format!("`{name}` has timestamps finer than a microsecond; the target keeps microseconds")
+            (codes::SUBMICROSECOND_TIME, "timestamps finer than a microsecond; the target keeps microseconds")
         }
-    }
+    };
+    ctx.warn_as(code, format!("`{name}` has {what}"));
 }

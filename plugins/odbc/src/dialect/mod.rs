@@ -46,8 +46,14 @@ impl Dialect {
 
     /// From a driver's name and file, which is all there is before connecting.
     pub(crate) fn of_driver(name: &str, file: &str) -> Self {
-        let files =
-            [("psqlodbc", Self::Postgres), ("sqlite", Self::Sqlite), ("maodbc", Self::MySql), ("myodbc", Self::MySql)];
+        let files = [
+            ("psqlodbc", Self::Postgres),
+            ("sqlite", Self::Sqlite),
+            ("maodbc", Self::MySql),
+            ("myodbc", Self::MySql),
+            ("msodbcsql", Self::SqlServer),
+            ("tdsodbc", Self::SqlServer),
+        ];
         let known = files.into_iter().find(|(part, _)| file.to_lowercase().contains(part));
         known.map_or_else(|| Self::of_product(name, None), |(_, dialect)| dialect)
     }

@@ -50,11 +50,15 @@ impl TableName {
         self.parts.iter().map(|(part, _)| dialect.quote(part)).collect::<Vec<_>>().join(".")
     }
 
-    pub(super) fn table(&self) -> &str {
+    pub(crate) fn table(&self) -> &str {
         self.parts.last().map_or("", |(part, _)| part)
     }
 
-    pub(super) fn schema(&self) -> Option<&str> {
+    pub(crate) fn schema(&self) -> Option<&str> {
         self.parts.iter().nth_back(1).map(|(part, _)| part.as_str())
+    }
+
+    pub(crate) fn catalog(&self) -> Option<&str> {
+        self.parts.iter().nth_back(2).map(|(part, _)| part.as_str())
     }
 }

@@ -15,6 +15,8 @@ type Section = (String, Vec<(String, String)>);
 pub(crate) struct Target {
     pub(super) string: ConnectionString,
     pub(super) secrets: Vec<String>,
+    /// As far as the driver's name tells it.
+    pub(super) dialect: Dialect,
 }
 
 impl Target {
@@ -27,13 +29,15 @@ impl Target {
         if let Some(dsn) = given.get("DSN").filter(|_| cfg!(unix)) {
             let sources = data_sources();
             let Some((_, settings)) = sources.iter().find(|(name, _)| name.eq_ignore_ascii_case(&dsn)) else {
-                return Err(Error::io(format!("there is no ODBC data source `{}`", hidden(&dsn)))
+                return Err(Error::config(format!("there is no ODBC data source `{}`", hidden(&dsn)))
                     .with_hint(format!("odbc.ini defines: {}", listed(sources.iter().map(|(name, _)| name)))));
             };
             name = name.or_else(|| setting(settings.iter().map(|(key, value)| (key, value)), "Driver"));
             stored.clone_from(settings);
         }
-        let Some(name) = name else { return Ok(Self { secrets: string.secrets(), string }) };
+        let Some(name) = name else {
+            return Ok(Self { secrets: string.secrets(), string, dialect: Dialect::Other(None) });
+        };
         let library = library_of(&name, &hidden(&name))?;
 
         let mut merged = given.clone();
@@ -53,7 +57,7 @@ impl Target {
             let folder = if given.get("Database").is_some() { folder } else { Path::new("") };
             string.set("Database", &database_file(&merged, folder)?);
         }
-        Ok(Self { string, secrets: merged.secrets() })
+        Ok(Self { string, secrets: merged.secrets(), dialect })
     }
 }
 
@@ -68,7 +72,7 @@ fn library_of(name: &str, shown: &str) -> Result<String> {
         return Ok(name.to_owned());
     }
     let installed = listed(drivers.iter().map(|driver| &driver.description));
-    Err(Error::io(format!("the ODBC driver `{shown}` is not installed"))
+    Err(Error::config(format!("the ODBC driver `{shown}` is not installed"))
         .with_hint(format!("install it, or give the path of its library. The installed drivers are: {installed}")))
 }
 
@@ -93,7 +97,7 @@ fn database_file(string: &ConnectionString, folder: &Path) -> Result<String> {
     let text = path.to_string_lossy().into_owned();
     let shown = hide(&text, &string.secrets());
     if !path.is_file() {
-        return Err(Error::io(format!("the SQLite database {shown} does not exist"))
+        return Err(Error::config(format!("the SQLite database {shown} does not exist"))
             .with_hint("a relative `Database=` is taken from the folder of the pipeline file"));
     }
     if text.contains(';') {

@@ -5,6 +5,7 @@
 
 mod block;
 mod connection_string;
+mod diagnostic;
 mod installed;
 mod session;
 mod statement;

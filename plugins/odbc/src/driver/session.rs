@@ -10,6 +10,7 @@ use odbc_api::sys::{self, Handle, HandleType, SqlReturn};
 
 use super::Target;
 use super::connection_string::hide;
+use super::diagnostic::Diagnostic;
 use super::statement::{Row, Sql, Statement};
 use crate::dialect::Dialect;
 
@@ -83,7 +84,7 @@ impl Session {
             connection: Shared(allocate(HandleType::Dbc, environment()?)?),
             secrets: target.secrets,
             query,
-            dialect: Dialect::Other(None),
+            dialect: target.dialect,
             interrupt: Arc::default(),
         };
         session.connect(&target.string.expose(), timeout)?;
@@ -151,14 +152,10 @@ impl Session {
     /// What the driver has to say about the last call on `handle`.
     pub(super) fn fault(&self, kind: HandleType, handle: Handle) -> Error {
         let records: Vec<_> = (1..=8).map_while(|number| diagnostic(kind, handle, number)).collect();
-        let first_error = records.iter().find(|(state, ..)| !state.starts_with("01"));
-        let Some((state, code, message)) = first_error.or(records.first()) else {
-            return Error::io("the ODBC driver failed without saying why");
-        };
-        let message = hide(message, &self.secrets).split_whitespace().collect::<Vec<_>>().join(" ");
-        let message = message.trim_end_matches("; Error while executing the query");
-        let error = Error::io(format!("{message} (SQLSTATE {state})"));
-        if is_transient(state, *code, message) { error.retryable() } else { error }
+        match records.iter().find(|record| record.is_error()).or(records.first()) {
+            Some(record) => record.to_error(self.dialect, &self.secrets),
+            None => Error::io("the ODBC driver failed without saying why"),
+        }
     }
 }
 
@@ -176,24 +173,17 @@ impl Drop for Session {
     }
 }
 
-/// Whether a fault may be gone in a moment: no connection, a full or starting server, a deadlock, a timeout.
-fn is_transient(state: &str, code: i32, message: &str) -> bool {
-    // PostgreSQL's driver gives a refused login the state of a refused connection.
-    let refused = ["password", "authentication", "does not exist", "pg_hba", "permission denied"];
-    let mysql = matches!(state, "HY000" | "S1000") && matches!(code, 1040 | 1205 | 2002 | 2003 | 2006 | 2013);
-    let azure_sql = matches!(code, 40197 | 40501 | 40613 | 49918..=49920);
-    let standard = ["08", "40", "57P", "53300", "HYT"].iter().any(|class| state.starts_with(class));
-    (standard || mysql || azure_sql) && !refused.iter().any(|words| message.contains(words))
-}
-
-fn diagnostic(kind: HandleType, handle: Handle, number: i16) -> Option<(String, i32, String)> {
+fn diagnostic(kind: HandleType, handle: Handle, number: i16) -> Option<Diagnostic> {
     let (mut state, mut code, mut message) = ([0_u8; 6], 0, [0_u8; 2048]);
     // SAFETY: the handle is live, and the buffers have the lengths that ODBC expects or is given.
     let outcome = unsafe {
         sys::SQLGetDiagRec(kind, handle, number, state.as_mut_ptr(), &mut code, message.as_mut_ptr(), 2047, &mut 0)
     };
-    matches!(outcome, SqlReturn::SUCCESS | SqlReturn::SUCCESS_WITH_INFO)
-        .then(|| (terminated(&state), code, terminated(&message)))
+    matches!(outcome, SqlReturn::SUCCESS | SqlReturn::SUCCESS_WITH_INFO).then(|| Diagnostic {
+        state: terminated(&state),
+        code,
+        message: terminated(&message),
+    })
 }
 
 /// The text before the first NUL.

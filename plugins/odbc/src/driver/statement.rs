@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::session::terminated;
 use super::{Session, Wire};
+use crate::dialect::TableName;
 
 // odbc-sys does not declare this one.
 unsafe extern "system" {
@@ -118,18 +119,18 @@ impl<'a> Statement<'a> {
     }
 
     /// The rows of `SQLPrimaryKeys`.
-    pub(crate) fn primary_keys(self, schema: Option<&str>, table: &str) -> Result<Vec<Row>> {
-        let ((schema, schema_length), (table, table_length)) = (name(schema), name(Some(table)));
+    pub(crate) fn primary_keys(self, table: &TableName) -> Result<Vec<Row>> {
+        let [c, s, t] = [table.catalog(), table.schema(), Some(table.table())].map(name);
         // SAFETY: each name is null, or has at least its length.
-        self.check(unsafe { sys::SQLPrimaryKeys(self.raw(), null(), 0, schema, schema_length, table, table_length) })?;
+        self.check(unsafe { sys::SQLPrimaryKeys(self.raw(), c.0, c.1, s.0, s.1, t.0, t.1) })?;
         self.rows()
     }
 
     /// The rows of `SQLStatistics`, for all indexes.
-    pub(crate) fn indexes(self, schema: Option<&str>, table: &str) -> Result<Vec<Row>> {
-        let ((schema, schema_length), (table, table_length)) = (name(schema), name(Some(table)));
+    pub(crate) fn indexes(self, table: &TableName) -> Result<Vec<Row>> {
+        let [c, s, t] = [table.catalog(), table.schema(), Some(table.table())].map(name);
         // SAFETY: each name is null, or has at least its length.
-        self.check(unsafe { SQLStatistics(self.raw(), null(), 0, schema, schema_length, table, table_length, 1, 0) })?;
+        self.check(unsafe { SQLStatistics(self.raw(), c.0, c.1, s.0, s.1, t.0, t.1, 1, 0) })?;
         self.rows()
     }
 

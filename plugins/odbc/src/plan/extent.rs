@@ -14,6 +14,13 @@ const MOST_STEPS: usize = 8;
 /// A ceiling that is below every mark.
 pub(super) const NO_MARK: Mark = 1 - 10_i128.pow(38);
 
+/// The highest watermark, as the database stores it and as a mark.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Highest {
+    pub(super) stored: i128,
+    pub(super) mark: Mark,
+}
+
 pub(super) struct Extent<'a> {
     pub(super) session: &'a Session,
     pub(super) relation: &'a Relation,
@@ -40,17 +47,30 @@ impl Extent<'_> {
         Ok(Some((value, marks.iter().next().flatten())))
     }
 
-    /// The highest value that is not behind the window, nor above the clock: stored, and as a mark.
-    pub(super) fn highest(&self) -> Result<Option<(i128, Mark)>> {
+    /// The highest value in the whole source that is not above the clock.
+    pub(super) fn highest(&self) -> Result<Option<Highest>> {
+        // The row that set the mark is nearly always still there. Starting from it lets a database without an index
+        // skip old partitions, and only a source that has lost that row is asked twice.
+        if let Some(after) = self.window.after
+            && let Some(highest) = self.highest_above(Some(after - 1))?
+        {
+            return Ok(Some(highest));
+        }
+        self.highest_above(None)
+    }
+
+    fn highest_above(&self, after: Option<Mark>) -> Result<Option<Highest>> {
         let clock = self.window.ceiling(&self.axis.data_type())?;
-        let mut span = self.span(self.window.after, clock);
+        let mut span = self.span(after, clock);
         for _ in 0..MOST_STEPS {
             match self.end(End::Highest, span)? {
                 None => break,
-                Some((value, Some(mark))) if clock.is_none_or(|clock| mark <= clock) => return Ok(Some((value, mark))),
+                Some((stored, Some(mark))) if clock.is_none_or(|clock| mark <= clock) => {
+                    return Ok(Some(Highest { stored, mark }));
+                }
                 // Round inward instead. A ceiling that is too low only has more rows remembered.
-                Some((value, _)) => {
-                    span.below = Some(self.span(clock, None).from.map_or(value, |from| from.min(value)))
+                Some((stored, _)) => {
+                    span.below = Some(self.span(clock, None).from.map_or(stored, |from| from.min(stored)))
                 }
             }
         }

@@ -13,6 +13,7 @@ pub(crate) use axis::Axis;
 use axis::{End, Span};
 use extent::{Extent, NO_MARK};
 
+use crate::codes;
 use crate::column::{Column, Kind};
 use crate::dialect::{Catalog, Dialect};
 use crate::driver::{Session, Sql};
@@ -76,19 +77,22 @@ impl<'a> Planner<'a> {
         let mut plan = Plan::new(self.reading.subject.identity()).with_schema(Arc::new(self.relation.schema()));
         plan.shared = self.relation.to_shared(&self.reading.subject)?;
         plan.keys = self.relation.key.iter().map(|&index| self.relation.columns[index].name.clone()).collect();
+        plan.unique_keys.clone_from(&self.catalog.unique_keys);
 
         let mut top = None;
         if let (Some(Filter { axis, .. }), Some(window)) = (&self.filter, &self.window) {
             let extent = Extent { session: self.session, relation: &self.relation, axis, window };
             if self.request.tracking == Tracking::Watermark && axis.is_ordered() {
-                top = extent.highest()?;
-                plan.ceiling = Some(top.map(|(_, mark)| mark).max(window.after).unwrap_or(NO_MARK));
+                let highest = extent.highest()?;
+                plan.highest = highest.map(|highest| highest.mark);
+                plan.ceiling = Some(plan.highest.max(window.after).unwrap_or(NO_MARK));
+                top = highest.filter(|highest| Some(highest.mark) > window.after).map(|highest| highest.stored);
             }
             if self.request.stepping {
                 plan.lowest = extent.lowest()?;
             }
         }
-        let scans = self.scans(self.division(top.map(|(value, _)| value))?);
+        let scans = self.scans(self.division(top)?);
         let count = scans.len();
         for (number, scans) in (1..).zip(scans) {
             let part = if count > 1 { format!(", partition {number} of {count}") } else { String::new() };
@@ -99,21 +103,22 @@ impl<'a> Planner<'a> {
 
     /// Warns of a watermark that loses rows, or that makes every run scan the table.
     pub(crate) fn advise(&self) {
-        let Some(index) = self.watermark.filter(|_| self.window.as_ref().is_some_and(|it| it.column.is_some())) else {
-            return;
-        };
+        let (Some(index), Some(Window { column: Some(_), .. })) = (self.watermark, &self.window) else { return };
         let (Column { name, nullable, .. }, label) = (&self.relation.columns[index], &self.relation.label);
         if *nullable {
-            self.ctx
-                .warn(format!("the watermark column `{name}` allows NULLs, and a row with NULL in it is never loaded"));
+            let message =
+                format!("the watermark column `{name}` allows NULLs, and a row with NULL in it is never loaded");
+            self.ctx.warn_as(codes::NULLABLE_WATERMARK, message);
         }
         if self.catalog.is_indexed(name) == Some(false) {
-            self.ctx
-                .warn(format!("no index of {label} starts with the watermark column `{name}`, so every run scans it"));
+            let message =
+                format!("no index of {label} serves a range of the watermark column `{name}`, so every run scans it");
+            self.ctx.warn_as(codes::UNINDEXED_WATERMARK, message);
         } else if self.ordered_filter().is_none() {
-            self.ctx.warn(format!(
+            let message = format!(
                 "the order in which the database keeps `{name}` is not that of the watermark, so every run scans {label}"
-            ));
+            );
+            self.ctx.warn_as(codes::UNINDEXED_WATERMARK, message);
         }
     }
 
@@ -159,7 +164,8 @@ impl<'a> Planner<'a> {
         let asked = self.reading.partitions;
         let Some((index, is_automatic)) = self.dividing_column()? else {
             if asked.is_some_and(|count| count > 1) {
-                self.ctx.warn(
+                self.ctx.warn_as(
+codes::PARTITIONS_IGNORED,
                     "`partitions` is ignored: it needs a whole number, date or timestamp as the watermark, or in a full \
                      load as the primary key or `partition_column`",
                 );
@@ -222,7 +228,7 @@ impl<'a> Planner<'a> {
 
     /// `leading` is a column that `filter` limits to a range, and so to values that are not NULL.
     fn scan(&self, filter: Sql, leading: Option<usize>) -> Scan {
-        let Catalog { key, indexes, resumable } = &self.catalog;
+        let Catalog { key, indexes, resumable, .. } = &self.catalog;
         let name = |index: usize| &self.relation.columns[index].name;
         // InnoDB ends every index with the primary key, so such an index gives its rows in this order.
         let leading = leading.filter(|&index| {

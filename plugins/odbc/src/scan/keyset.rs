@@ -5,6 +5,7 @@
 use highwater_core::{Error, Result};
 
 use super::{Key, Reader, Scan};
+use crate::codes;
 use crate::column::Column;
 use crate::decode::Form;
 use crate::driver::{Block, Cells, Slot, Sql, Wire};
@@ -51,12 +52,13 @@ impl Reader<'_> {
         let create = "CREATE TEMPORARY TABLE highwater_rows (highwater_row BIGINT AUTO_INCREMENT PRIMARY KEY) ";
         if let Err(refusal) = self.session.execute(&self.select(scan.filter.clone()).between(create, "")) {
             if self.read_at_once(scan)? >= MANY_ROWS {
-                self.ctx.warn(format!(
+                let message = format!(
                     "the driver may have held all rows of {} in memory: there is no primary key to page by, and a \
                      temporary table was refused: {}",
                     self.relation.label,
                     refusal.message()
-                ));
+                );
+                self.ctx.warn_as(codes::UNPAGED_RESULT, message);
             }
             return Ok(());
         }
