@@ -1,6 +1,52 @@
 //! The codes of the warnings that the engine gives. Each plugin declares its own.
 
 crate::warning_codes! {
+    /// The pipeline names a column that the rows of this run do not have.
+    pub(crate) ABSENT_COLUMN = "absent_column";
+    /// The target cannot carry state, so a crash may repeat rows.
+    pub(crate) AT_LEAST_ONCE = "at_least_once";
+    /// A backfill was asked for rows above the mark, where it does not go.
+    pub(crate) BACKFILL_PAST_MARK = "backfill_past_mark";
+    /// A backfill met rows in the target whose watermark is NULL or does not parse, and left them.
+    pub(crate) BAD_STORED_WATERMARK = "bad_stored_watermark";
+    /// Rows were skipped because their watermark is NULL or does not parse.
+    pub(crate) BAD_WATERMARK = "bad_watermark";
+    /// A merge deleted nothing, because it had not seen every key of the source.
+    pub(crate) DELETES_SKIPPED = "deletes_skipped";
+    /// A backfill removed rows, and the source had none to put in their place.
+    pub(crate) EMPTY_RANGE = "empty_range";
+    /// A loaded file has changed, and `load.on_file_change: ignore` left it alone.
+    pub(crate) FILE_CHANGED = "file_changed";
+    /// `min_age` held a file back from a source that does not tell the engine which one.
+    pub(crate) FILE_LEFT_OUT = "file_left_out";
+    /// A file is too young or unfinished, and the target is without its rows for now.
+    pub(crate) FILE_WAITS = "file_waits";
+    /// A folder has files that are not read: another extension, a dead link, a pipe or a device.
+    pub(crate) FILES_SKIPPED = "files_skipped";
+    /// A watermark, or a mark that was set by hand, is ahead of the clock.
+    pub(crate) FUTURE_WATERMARK = "future_watermark";
+    /// `on_malformed: skip` left rows out.
+    pub(crate) MALFORMED_ROWS = "malformed_rows";
+    /// A key or a soft-delete flag is new to the target, so its old rows have NULL there.
+    pub(crate) NEW_COLUMN = "new_column";
+    /// A mark was set by hand below rows that are loaded, so the next run appends them again.
+    pub(crate) ROWS_MAY_REPEAT = "rows_may_repeat";
+    /// A write reaches rows that another pipeline may have loaded into the same target.
+    pub(crate) SHARED_TARGET = "shared_target";
+    /// The copy of the state in `load.watermark_store` could not be read or written.
+    pub(crate) STATE_COPY_FAILED = "state_copy_failed";
+    /// The state can be read, but a run would refuse it.
+    pub(crate) STATE_REFUSED = "state_refused";
+    /// Nothing but its operation ordered a delete after another change to its key.
+    pub(crate) TIED_CHANGES = "tied_changes";
+    /// A merge replaced rows without knowing that its own were newer.
+    pub(crate) UNORDERED_MERGE = "unordered_merge";
+    /// A column has held only empty lists or objects so far, so it is not written.
+    pub(crate) UNTYPED_COLUMN = "untyped_column";
+    /// A key of the pipeline has no effect.
+    pub(crate) UNUSED_SETTING = "unused_setting";
+    /// Values lost digits or their zone on the way into their column.
+    pub(crate) VALUES_CHANGED = "values_changed";
     /// A plugin warned without a code of its own.
     pub(crate) OTHER = "other";
 }

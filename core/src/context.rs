@@ -63,7 +63,6 @@ pub struct Context {
     cancellation: CancellationToken,
     observer: Option<Arc<dyn Observer>>,
     warnings: Arc<Mutex<Vec<Notice>>>,
-    waiting_file: Arc<Mutex<Option<String>>>,
     outputs: Arc<[Location]>,
     threads: usize,
     memory: usize,
@@ -75,7 +74,6 @@ impl Default for Context {
             cancellation: CancellationToken::new(),
             observer: None,
             warnings: Arc::default(),
-            waiting_file: Arc::default(),
             outputs: Arc::default(),
             threads: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
             memory: DEFAULT_MEMORY,
@@ -163,20 +161,14 @@ impl Context {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    pub(crate) fn has_warned(&self, code: WarningCode) -> bool {
+        self.notices().iter().any(|notice| notice.code == code.name())
+    }
+
     /// Waits for `work`. If the run is cancelled first, `work` is dropped and this fails.
     pub async fn until_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         self.check_cancelled()?;
         self.cancellation.run_until_cancelled(work).await.ok_or_else(Error::cancelled)
-    }
-
-    /// Notes that a listing left a file for a later run.
-    pub(crate) fn note_waiting_file(&self, name: &str) {
-        self.waiting_file.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(|| name.to_owned());
-    }
-
-    /// A file that the run has not read, though the source has it.
-    pub(crate) fn waiting_file(&self) -> Option<String> {
-        self.waiting_file.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Names the folders that the pipeline writes, which a listing of its source leaves out.

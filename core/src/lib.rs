@@ -25,6 +25,7 @@ mod file_store;
 pub mod files;
 mod notice;
 mod pipeline;
+mod plugins;
 pub mod registry;
 mod report;
 pub mod sink;
@@ -36,13 +37,13 @@ pub mod store;
 pub mod testing;
 pub mod types;
 pub mod watermark;
+mod wire;
 
 pub use context::{Context, Event, Observer, Phase};
+pub use engine::{Preview, RunOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, WarningCode};
-pub use pipeline::{
-    MaintainOptions, MaintainReport, Pipeline, PipelineBuilder, Preview, RunOptions, SetStateOptions, StateSummary,
-};
+pub use pipeline::{MaintainOptions, MaintainReport, Pipeline, PipelineBuilder, SetStateOptions, StateSummary};
 pub use report::{Report, RowCounts, Status, TargetCounts, WatermarkMove};
 
 pub use async_trait::async_trait;

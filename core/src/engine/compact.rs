@@ -7,10 +7,10 @@ use arrow::datatypes::{Fields, Schema};
 use futures::TryStreamExt;
 
 use super::batches;
-use super::merge::{Pick, Reduction, RunWriter, as_changes, stage_sorted};
-use super::plugins::Plugins;
+use super::merge::{Fold, Pick, SortedRunWriter, as_changes, stage_sorted};
 use super::runner::Runner;
 use super::stager::{Destination, Stager};
+use crate::plugins::Plugins;
 use crate::sink::{Commit, Part, Receipt, Target, WriteKind};
 use crate::types::{position, storable_fields};
 use crate::{Context, ErrorKind, Result};
@@ -42,13 +42,12 @@ pub(crate) async fn compact(
     }
 
     let keys = keys.iter().filter(|key| position(&fields, key).is_some()).cloned().collect();
-    let reduction = Reduction { keys, pick: Pick::All, ..Reduction::default() };
+    let fold = Fold { keys, pick: Pick::All, ..Fold::default() };
     let all = Runner::local(ctx, plugins, false);
     let mut commit = Commit::new(pipeline, target.clone(), WriteKind::Compact, batches::schema(&fields));
     let staged = async {
         for parts in groups.values() {
-            let receipts =
-                rewrite(ctx, &Runner::local(ctx, plugins, false), &target, parts, &fields, &reduction).await?;
+            let receipts = rewrite(ctx, &Runner::local(ctx, plugins, false), &target, parts, &fields, &fold).await?;
             all.record(&receipts);
             commit.receipts.extend(receipts);
         }
@@ -70,19 +69,19 @@ async fn rewrite(
     target: &Target,
     parts: &[Part],
     fields: &Fields,
-    reduction: &Reduction,
+    fold: &Fold,
 ) -> Result<Vec<Receipt>> {
-    let (place, editor) = (runner.place.as_ref(), runner.place.plugins.editor()?);
+    let (worker, editor) = (runner.worker.as_ref(), runner.worker.plugins.editor()?);
     let destination = Destination { snapshot: target.snapshot.clone(), kind: WriteKind::Compact };
-    let mut stager = Stager::new(place, ctx, &destination).on_own_thread(ctx.threads() > 1);
+    let mut stager = Stager::new(worker, ctx, &destination).on_own_thread(ctx.threads() > 1);
     let mut removals = Vec::new();
     let outcome = async {
-        let mut runs = RunWriter::new(ctx, &place.scratch, reduction.clone());
+        let mut runs = SortedRunWriter::new(ctx, &worker.scratch, fold.clone());
         for part in parts {
             let mut stream = editor.read(ctx, &target.snapshot, part, batches::schema(fields), None).await?;
             while let Some(batch) = ctx.until_cancelled(stream.try_next()).await?? {
                 let rows = batch.num_rows();
-                if reduction.keys.is_empty() {
+                if fold.keys.is_empty() {
                     stager.push(batch).await?;
                 } else {
                     runs.push(as_changes(
@@ -98,7 +97,7 @@ async fn rewrite(
         }
         match runs.finish().await? {
             runs if runs.is_empty() => Ok(()),
-            runs => stage_sorted((place, ctx), &runs, fields, reduction, &mut stager).await,
+            runs => stage_sorted(worker, ctx, &runs, fields, fold, &mut stager).await,
         }
     };
     let outcome = outcome.await;

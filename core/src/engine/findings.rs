@@ -4,12 +4,14 @@ use arrow::datatypes::{DataType, Fields, Schema};
 
 use super::scan::{ScanJob, Scanned};
 use super::transform::{Origin, Transformer};
+use super::typed_watermark::WatermarkSpec;
 use super::{Engine, batches};
 use crate::config::OnSchemaChange;
 use crate::source::Plan;
 use crate::state::Progress;
 use crate::types::{self, counterparts, position, storable_fields};
-use crate::{Context, Error, Result};
+use crate::watermark::WatermarkCodec;
+use crate::{Context, Error, Result, RowCounts, codes};
 
 impl Scanned {
     /// There were watermarks, and none of them could be used.
@@ -37,8 +39,8 @@ impl Engine {
     /// An error for each column that the config names and `fields` lack.
     fn absent_from(&self, job: &ScanJob, fields: &Fields) -> Result<Vec<Error>> {
         let (source, mut absent) = (batches::schema(fields), Vec::new());
-        if let Some((reading, _)) = &job.watermark {
-            let column = reading.absent_from(fields, self.plugins.source.evaluates_expression())?;
+        if let Some(spec) = &job.watermark {
+            let column = spec.absent_from(fields, self.plugins.source.evaluates_expression())?;
             absent.extend(column.map(|name| types::missing("watermark column", &name, &source)));
         }
         let operation = self.operation_column().filter(|name| types::field(&source, name).is_none());
@@ -82,31 +84,29 @@ impl Engine {
         if let Some(error) = refused.into_iter().next() {
             return Err(error);
         }
-        absent.iter().for_each(|error| ctx.warn(format!("{} in the rows of this run, so it is NULL", error.message())));
-        for field in self.declared.iter().filter(|field| !was_checked && !field.name().contains('.')) {
-            if position(seen, field.name()).is_none() {
-                ctx.warn(format!("`source.columns` names `{}`, which the source does not have", field.name()));
+        for error in absent {
+            ctx.warn_as(codes::ABSENT_COLUMN, format!("{} in the rows of this run, so it is NULL", error.message()));
+        }
+        for name in self.declared.iter().map(|field| field.name()) {
+            if !was_checked && !name.contains('.') && position(seen, name).is_none() {
+                let message = format!("`source.columns` names `{name}`, which the source does not have");
+                ctx.warn_as(codes::ABSENT_COLUMN, message);
             }
         }
         Ok(())
     }
 
     /// The source columns whose types the target will not fix, but that must not be inferred afresh by the next run: those
-    /// that expressions read, and with `remembers` all of them, since fingerprints cover them.
-    pub(super) fn unwritten(
-        &self,
-        job: &ScanJob,
-        scanned: &Scanned,
-        earlier: &Fields,
-        remembers: bool,
-    ) -> Result<Fields> {
+    /// that expressions read, and all of them if `next` remembers rows, since fingerprints cover them.
+    pub(super) fn unwritten(&self, job: &ScanJob, scanned: &Scanned, next: &Progress) -> Result<Fields> {
+        let remembers = !next.remembered.rows.is_empty();
         let transformer = Transformer::new(&self.config.transform, &[])?;
         let staged = scanned.shape.staged();
         let is_written = |name: &str| {
             let hidden = job.rules.hidden.iter().any(|hidden| types::same_name(hidden, name));
             !hidden && self.config.transform.output_of(name).is_some_and(|output| position(&staged, output).is_some())
         };
-        let all = types::join(earlier, &storable_fields(&scanned.shape.seen)?);
+        let all = types::join(&next.unwritten, &storable_fields(&scanned.shape.seen)?);
         let kept = all.iter().filter(|field| !field.data_type().is_null() && !is_written(field.name()));
         Ok(kept.filter(|field| remembers || transformer.reads(field.name())).cloned().collect())
     }
@@ -118,56 +118,26 @@ impl Engine {
         let mut columns = progress.unwritten.iter().zip(counterparts(&progress.unwritten, seen));
         let retyped =
             columns.find(|(old, new)| new.is_some_and(|new| became_text(old.data_type(), seen[new].data_type())));
-        match retyped.filter(|_| scanned.may_repeat) {
-            Some((column, _)) => Err(Error::state(format!(
+        match retyped {
+            Some((column, _)) if scanned.may_repeat => Err(Error::state(format!(
                 "`{}` now mixes text with other values, so rows that were loaded already cannot be told from new ones",
                 column.name()
             ))
             .with_hint(format!(
                 "count all rows up to the mark as loaded with `highwater state set FILE '{}'`, or reload with `--full-refresh`",
-                self.mark_text(progress)?.unwrap_or_default()
+                self.owner().mark_text(progress)?.unwrap_or_default()
             ))),
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 
-    /// Refuses keys that the rows or the target lack.
-    pub(super) fn check_keys(
-        &self,
-        ctx: &Context,
-        keys: &[String],
-        scanned: &Scanned,
-        target: Option<&Schema>,
-    ) -> Result<()> {
-        if scanned.counts.loaded == 0 {
-            return Ok(());
-        }
-        let output = &scanned.shape.output;
-        if let Some(key) = keys.iter().find(|key| position(output, key).is_none()) {
-            return Err(types::missing("key column", key, &batches::schema(output)).at("`write.match_keys`"));
-        }
-        let staged = scanned.shape.staged();
-        if keys.iter().all(|key| position(&staged, key).is_none()) {
-            return Err(Error::data(format!("the key ({}) is NULL in every row", keys.join(", ")))
-                .with_hint("check `write.match_keys`"));
-        }
-        let Some(target) = target else { return Ok(()) };
-        let lacking: Vec<_> = keys.iter().filter(|key| position(target.fields(), key).is_none()).collect();
-        if lacking.len() == keys.len() {
-            return Err(types::missing("key column", &keys[0], target).at("the target"));
-        }
-        for key in lacking.into_iter().filter(|key| position(&staged, key).is_some()) {
-            ctx.warn(format!("the key column `{key}` is new to the target, whose rows have NULL there"));
-        }
-        Ok(())
-    }
-
-    /// Applies `on_schema_change: fail`. `own` is a column that the engine adds itself.
-    pub(super) fn check_schema(&self, scanned: &Scanned, target: &Schema, own: Option<&str>) -> Result<()> {
+    /// Applies `on_schema_change: fail`.
+    pub(super) fn check_schema(&self, scanned: &Scanned, target: &Schema) -> Result<()> {
         if self.config.write.on_schema_change != OnSchemaChange::Fail {
             return Ok(());
         }
         let target = storable_fields(target.fields())?;
+        let own = self.write.flags_deletes().then_some(self.config.write.soft_delete_column.as_str());
         let lacking = target.iter().map(|field| field.name());
         let mut lacking =
             lacking.filter(|name| position(&scanned.shape.output, name).is_none() && Some(name.as_str()) != own);
@@ -187,49 +157,52 @@ impl Engine {
             let samples = scanned.malformed[..scanned.malformed.len().min(3)].join("; ");
             let lost =
                 if self.preset.is_some() { ". A skipped change is not applied, even if it is a delete" } else { "" };
-            ctx.warn(format!("{} skipped as malformed, such as {samples}{lost}", rows(counts.malformed)));
+            let message = format!("{} skipped as malformed, such as {samples}{lost}", rows(counts.malformed));
+            ctx.warn_as(codes::MALFORMED_ROWS, message);
         }
-        let Some((reading, _)) = &job.watermark else { return Ok(()) };
+        let Some(spec) = &job.watermark else { return Ok(()) };
         let codec =
             tally.watermark_type.as_ref().map(|name| self.plugins.codec(name, &self.config.load)).transpose()?;
-        let (name, bad) = (reading.name(), counts.unparseable + counts.null_watermark);
-        if bad > 0 {
-            let mut warning = format!(
-                "{} skipped for the watermark `{name}`: {} NULL, {} unparseable",
-                rows(bad),
-                counts.null_watermark,
-                counts.unparseable
-            );
-            if !tally.samples.is_empty() {
-                let format =
-                    self.config.load.watermark_format.as_ref().map(|format| format!(" with the format \"{format}\""));
-                warning += &format!(
-                    "{}, such as {}",
-                    format.unwrap_or_default(),
-                    tally.samples.iter().map(|sample| format!("{sample:?}")).collect::<Vec<_>>().join(", ")
-                );
-            }
-            if scanned.nothing_parses() && (counts.unparseable > 0 || reading.window.after.is_none()) {
-                warning += ". No watermark could be parsed, so nothing was loaded or stored";
-            }
-            if let Some(format) = codec
-                .as_ref()
-                .filter(|_| !tally.samples.is_empty())
-                .and_then(|codec| codec.suggest_format(&tally.samples))
-            {
-                warning += &format!(". Try `watermark_format: \"{format}\"`");
-            }
-            ctx.warn(warning);
+        if counts.unparseable + counts.null_watermark > 0 {
+            ctx.warn_as(codes::BAD_WATERMARK, describe_bad_watermarks(spec, scanned, codec.as_deref()));
         }
         if let (Some(furthest), Some(codec)) = (tally.furthest, codec) {
-            ctx.warn(format!(
-                "{} in the future by the watermark `{name}`, as far as {}: such rows load once, and do not move the mark",
+            let message = format!(
+                "{} in the future by the watermark `{}`, as far as {}: such rows load once, and do not move the mark",
                 rows(tally.future),
+                spec.name(),
                 codec.format(furthest)
-            ));
+            );
+            ctx.warn_as(codes::FUTURE_WATERMARK, message);
         }
         Ok(())
     }
+}
+
+fn describe_bad_watermarks(spec: &WatermarkSpec, scanned: &Scanned, codec: Option<&dyn WatermarkCodec>) -> String {
+    let RowCounts { null_watermark, unparseable, .. } = scanned.counts;
+    let samples = &scanned.tally.samples;
+    let mut text = format!(
+        "{} skipped for the watermark `{}`: {null_watermark} NULL, {unparseable} unparseable",
+        rows(null_watermark + unparseable),
+        spec.name(),
+    );
+    if !samples.is_empty() {
+        if let Some(format) = &spec.window.format {
+            text += &format!(" with the format \"{format}\"");
+        }
+        let quoted: Vec<_> = samples.iter().map(|sample| format!("{sample:?}")).collect();
+        text += &format!(", such as {}", quoted.join(", "));
+    }
+    if scanned.nothing_parses() && (unparseable > 0 || spec.window.after.is_none()) {
+        text += ". No watermark could be parsed, so nothing was loaded or stored";
+    }
+    if !samples.is_empty()
+        && let Some(format) = codec.and_then(|codec| codec.suggest_format(samples))
+    {
+        text += &format!(". Try `watermark_format: \"{format}\"`");
+    }
+    text
 }
 
 fn rows(count: u64) -> String {

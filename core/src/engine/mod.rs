@@ -1,19 +1,23 @@
 //! The generic engine: it knows the traits, and no plugin.
 //!
-//! A [run](run) is one or more [passes](pass), each of which plans, [scans](scan), perhaps [merges](merge), and commits.
+//! A pipeline's config is resolved once, into a [`Position`], which knows what is new, and a [`Write`], which knows what
+//! to do with it. A [run](mod@run) is then one or more [passes](pass):
+//!
+//! ```text
+//! plan -> scan -> write -> advance -> commit
+//! ```
 
-mod backfill;
 mod batches;
 mod compact;
 mod findings;
-mod fingerprint;
 mod merge;
+mod options;
 mod outputs;
 mod pass;
 mod planning;
-mod plugins;
+mod position;
+mod preview;
 mod quarantine;
-mod remembered;
 mod remote;
 mod run;
 mod runner;
@@ -28,42 +32,47 @@ mod survey;
 mod threads;
 mod transform;
 mod typed_watermark;
-pub(crate) mod wire;
+mod write;
 
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
 
 pub(crate) use compact::compact;
-pub(crate) use plugins::Plugins;
-pub(crate) use remembered::Remembered;
+pub use options::RunOptions;
+pub(crate) use position::Position;
+pub use preview::Preview;
+pub(crate) use preview::{Look, preview};
 pub(crate) use remote::serve;
 pub(crate) use run::run;
-pub(crate) use survey::{preview, survey};
+pub(crate) use survey::{Wanted, survey};
 pub(crate) use threads::spawn;
-pub(crate) use typed_watermark::{REDEFINE_HINT, type_unknown};
+pub(crate) use typed_watermark::type_unknown;
+pub(crate) use write::Write;
 
-use self::transform::{Sql, Transformer};
-use crate::Result;
+use self::transform::Transformer;
 use crate::cdc::CdcPreset;
 use crate::cluster::Cluster;
-use crate::config::{LoadMode, OnDelete, OnMalformed, OnNoMatchSource, PipelineConfig, WriteMode};
+use crate::config::{LoadMode, OnMalformed, PipelineConfig};
+use crate::plugins::{self, Plugins};
 use crate::sink::Sink;
-use crate::source::Tracking;
-use crate::state::Progress;
+use crate::state::{Owner, Progress};
 use crate::storage::Location;
 use crate::store::HwmStore;
-use crate::{Error, registry};
+use crate::{Result, registry};
 
 /// A checked pipeline with its plugins.
 pub(crate) struct Engine {
     pub config: PipelineConfig,
     pub plugins: Plugins,
     pub store: Option<Arc<dyn HwmStore>>,
-    /// How its state knows what is new. `None` if it keeps no position.
-    pub tracking: Tracking,
+    pub position: Position,
+    /// The write of a run without options.
+    pub write: Write,
     /// The folders that it writes.
     pub outputs: Vec<Location>,
+    /// Each run must be given its window, by `--from` or `--to`.
+    needs_range: bool,
     quarantine: Option<Arc<dyn Sink>>,
     cluster: Option<Arc<dyn Cluster>>,
     preset: Option<Arc<dyn CdcPreset>>,
@@ -77,42 +86,14 @@ pub(crate) struct Engine {
 impl Engine {
     /// Checks what only the plugins together can tell. It does no I/O but to resolve local links.
     pub fn new(config: PipelineConfig, plugins: Plugins, store: Option<Arc<dyn HwmStore>>) -> Result<Self> {
-        let load = &config.load;
-        let preset = load.cdc.as_ref().map(plugins::preset).transpose()?;
-        let has_watermark = load.watermark_column.is_some() || load.watermark_expression.is_some();
-        let tracking = match load.mode {
-            LoadMode::Full | LoadMode::IncrementalParameter => Tracking::None,
-            LoadMode::IncrementalCursor => Tracking::Cursor,
-            LoadMode::Cdc if preset.as_ref().is_some_and(|preset| preset.owns_position()) => Tracking::Cursor,
-            LoadMode::IncrementalFiles => Tracking::Files,
-            LoadMode::Cdc if !has_watermark => Tracking::Files,
-            LoadMode::IncrementalWatermark | LoadMode::Cdc => Tracking::Watermark,
-        };
-        if !plugins.source.supports(tracking) {
-            let (cannot, hint) = match tracking {
-                Tracking::Files => {
-                    ("load each file once", "set `load.watermark_column`, in mode `incremental_watermark` or `cdc`")
-                }
-                Tracking::Cursor => ("keep a position of its own", "use a watermark, or a source such as `delta-cdf`"),
-                _ => (
-                    "be read without its own position",
-                    "use mode `incremental_cursor`, or mode `cdc` with the source's preset",
-                ),
-            };
-            let error =
-                Error::config(format!("`load.mode` does not fit the source, which cannot {cannot}")).with_hint(hint);
-            return Err(config.origins.blame(&["load.mode"], error));
-        }
-        if config.write_mode() == WriteMode::Merge || load.mode == LoadMode::IncrementalParameter {
+        let preset = config.load.cdc.as_ref().map(plugins::preset).transpose()?;
+        let position = Position::of(&config, preset.as_deref());
+        position.check_source(plugins.source.as_ref()).map_err(|error| config.origins.blame(&["load.mode"], error))?;
+        let write = Write::of(&config, position, preset.as_deref());
+        if write.edits() {
             plugins.editor().map_err(|error| config.origins.blame(&["target.type"], error))?;
         }
-        let own_sql = load.watermark_expression.as_ref().filter(|_| !plugins.source.evaluates_expression());
-        let expression = own_sql.map(|sql| Sql::new("load.watermark_expression", sql)).transpose();
-        let expression = expression.map_err(|error| config.origins.blame(&["load.watermark_expression"], error))?;
-        let sequence = load.cdc.iter().flat_map(|cdc| &cdc.sequence_columns);
-        let numbers_rows = Transformer::new(&config.transform, &[])?.reads("_row")
-            || expression.is_some_and(|sql| sql.reads("_row"))
-            || sequence.chain(&load.watermark_column).any(|name| name.eq_ignore_ascii_case("_row"));
+        let numbers_rows = numbers_rows(&config, &plugins)?;
         let quarantine = config.quarantine.as_ref().map(registry::sink).transpose()?;
         if let Some(sink) = &quarantine {
             Plugins { sink: sink.clone(), ..plugins.clone() }.editor().map_err(|error| error.at("`quarantine`"))?;
@@ -122,33 +103,40 @@ impl Engine {
             declared: config.source.declared()?.fields().clone(),
             on_malformed: config.source.on_malformed()?,
             outputs: outputs::of(&config)?,
+            needs_range: config.load.mode == LoadMode::IncrementalParameter,
             config,
             plugins,
             store,
-            tracking,
+            position,
+            write,
             quarantine,
             preset,
             numbers_rows,
         })
     }
 
-    /// Whether the target has a column that marks deleted rows.
-    fn flags_deletes(&self) -> bool {
-        let by_cdc = self.config.load.cdc.as_ref().is_some_and(|cdc| cdc.on_delete == OnDelete::SoftDelete);
-        by_cdc || self.config.write.on_no_match_source == OnNoMatchSource::SoftDelete
+    /// The pipeline, as its state sees it.
+    pub fn owner(&self) -> Owner<'_> {
+        Owner { config: &self.config, plugins: &self.plugins, store: self.store.as_deref() }
     }
 
-    /// The mark in canonical text.
-    pub fn mark_text(&self, progress: &Progress) -> Result<Option<String>> {
-        let (Some(mark), Some(name)) = (progress.mark, &progress.watermark_type) else { return Ok(None) };
-        Ok(Some(self.plugins.codec(name, &self.config.load)?.format(mark)))
-    }
-
-    /// The mark, or the position of a source that owns one.
-    pub fn position(&self, progress: &Progress) -> Result<Option<String>> {
-        match self.tracking {
-            Tracking::Cursor => Ok(progress.cursor.as_ref().and_then(|cursor| cursor.position.clone())),
-            _ => self.mark_text(progress),
+    /// The mark in canonical text, or the position of a source that owns one.
+    pub fn position_text(&self, progress: &Progress) -> Result<Option<String>> {
+        match self.position {
+            Position::Cursor => Ok(progress.cursor.as_ref().and_then(|cursor| cursor.position.clone())),
+            _ => self.owner().mark_text(progress),
         }
     }
+}
+
+/// Whether anything in the pipeline reads `_row`.
+fn numbers_rows(config: &PipelineConfig, plugins: &Plugins) -> Result<bool> {
+    const ROW: &str = "_row";
+    let load = &config.load;
+    let expression = typed_watermark::own_expression(load, plugins)
+        .map_err(|error| config.origins.blame(&["load.watermark_expression"], error))?;
+    let sequence = load.cdc.iter().flat_map(|cdc| &cdc.sequence_columns);
+    Ok(Transformer::new(&config.transform, &[])?.reads(ROW)
+        || expression.is_some_and(|sql| sql.reads(ROW))
+        || sequence.chain(&load.watermark_column).any(|name| name.eq_ignore_ascii_case(ROW)))
 }

@@ -4,336 +4,210 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema};
 
-use super::merge::{Flag, MergeJob, Recency, Reduction};
-use super::planning::Range;
-use super::remembered::Remembered;
+use super::planning::MarkRange;
 use super::runner::Runner;
-use super::scan::{Goal, Remember, ScanJob, Scanned, SplitReport, scan};
-use super::stager::Destination;
+use super::scan::{ScanJob, Scanned, SplitReport, scan};
 use super::steps::Step;
-use super::typed_watermark::reach;
-use super::{Engine, backfill, batches};
-use crate::config::{LoadMode, OnMatch, OnNoMatchSource, WriteMode};
+use super::write::{Write, Written};
+use super::{Engine, batches};
 use crate::sink::{Commit, Target, WriteKind};
-use crate::source::{Finish, Tracking};
+use crate::source::{Finish, Next, Tracking};
 use crate::state::Progress;
-use crate::types::{position, storable_fields};
-use crate::{Context, Error, Event, Phase, Result, RowCounts, TargetCounts};
+use crate::{Context, Event, Phase, Result, RowCounts, TargetCounts};
+
+/// What kind of run this is: the pipeline's config and the run's options, resolved.
+#[derive(Debug, Clone)]
+pub(super) struct RunKind {
+    pub write: Write,
+    /// The range of a backfill, or of a pipeline that is given one for each run.
+    pub range: Option<MarkRange>,
+    /// The target's rows, columns and state are replaced, as if there were none.
+    pub is_refresh: bool,
+}
 
 pub(super) struct Pass<'a> {
     pub ctx: &'a Context,
     pub engine: &'a Engine,
     pub runner: &'a Runner,
+    pub kind: &'a RunKind,
     pub target: &'a Target,
+    /// Where the pass starts.
     pub progress: &'a Progress,
-    pub range: Option<Range>,
-    pub refresh: bool,
+}
+
+/// A step, and what reading it came to.
+pub(super) struct Read {
+    pub step: Step,
+    pub job: ScanJob,
+    pub scanned: Scanned,
+    /// Where the source stands now. `again` is set only if its cursor has moved.
+    pub next: Next,
 }
 
 /// A pass that is ready to commit.
 pub(super) struct Staged {
+    pub step: Step,
     /// `None` if there is no table to write, or nothing may be stored.
     pub commit: Option<Commit>,
-    /// Whether the commit is worth making even if the state stays the same.
+    /// Whether the commit is worth making even if the position stays the same.
     pub changes_target: bool,
     pub progress: Progress,
+    pub notes: Notes,
     pub rows: RowCounts,
     pub counts: TargetCounts,
     pub splits: Vec<SplitReport>,
-    /// Whether the source showed its columns, against which the config was checked.
-    pub saw_columns: bool,
-    /// The types to keep of columns that the target does not fix. Alone they are not worth a commit.
-    pub unwritten: Fields,
     /// The source has more.
     pub again: bool,
 }
 
-/// What writing the rows fills in.
-type Outputs<'a> = (&'a mut Commit, &'a mut Staged, &'a mut Remembered);
+/// What a pass has learnt that goes into the next state, but is alone not worth a commit.
+pub(super) struct Notes {
+    column_uses: Option<String>,
+    unwritten: Fields,
+}
 
-fn would_empty() -> Error {
-    Error::data("the run has no rows to write, and would leave the target empty")
-        .with_hint("check the source; if it is meant to be empty, set `write.allow_empty: true`")
+impl Notes {
+    fn of(progress: &Progress) -> Self {
+        Self { column_uses: progress.column_uses.clone(), unwritten: progress.unwritten.clone() }
+    }
+
+    pub fn record(self, progress: &mut Progress) {
+        progress.column_uses = self.column_uses;
+        progress.unwritten = self.unwritten;
+    }
 }
 
 impl Pass<'_> {
-    fn kind(&self) -> WriteKind {
-        match self.engine.config.write_mode() {
-            _ if self.refresh => WriteKind::Refresh,
-            WriteMode::Overwrite => WriteKind::Overwrite,
-            WriteMode::Append if self.range.is_none() => WriteKind::Append,
-            _ => WriteKind::Edit,
-        }
-    }
-
     /// The columns that the rows must fit.
-    fn schema(&self) -> Option<&Schema> {
-        self.target.schema.as_deref().filter(|_| !self.refresh)
+    pub fn schema(&self) -> Option<&Schema> {
+        if self.kind.is_refresh { None } else { self.target.schema.as_deref() }
     }
 
-    pub async fn stage(&self, step: &Step, reduction: Option<Reduction>) -> Result<Staged> {
-        let Self { ctx, engine, runner, target, progress, .. } = *self;
-        let goal = match &reduction {
-            Some(reduction) => Goal::Runs(reduction.clone()),
-            None => Goal::Stage(Destination { snapshot: target.snapshot.clone(), kind: self.kind() }),
-        };
-        let mut job = engine.scan_job(&step.demand, &step.plan, self.schema(), goal)?;
-        if let Some((reading, _)) = &mut job.watermark {
-            reading.window.through = step.through.or(reading.window.through);
+    /// What the commit does to the rows that are there.
+    pub fn write_kind(&self) -> WriteKind {
+        match self.kind.write {
+            _ if self.kind.is_refresh => WriteKind::Refresh,
+            Write::Append => WriteKind::Append,
+            Write::ReplaceAll => WriteKind::Overwrite,
+            Write::ReplaceRange | Write::Merge(_) => WriteKind::Edit,
         }
-        if reduction.is_none() && self.range.is_none() {
-            job.remembered = progress.remembered.clone();
+    }
+
+    /// Scans, writes and advances. Nothing is visible until the result is committed.
+    pub async fn stage(&self, step: Step) -> Result<Staged> {
+        let mut read = self.scan(step).await?;
+        self.check_before_writing(&read)?;
+        if self.is_stuck(&read) {
+            return self.stand_still(read).await;
         }
-        job.checks_stored_watermark = self.replaces_range() && target.has_rows;
-        job.uniform_files = target.uniform_files;
-        job.holds_unfinished_files = step.demand.request.tracking == Tracking::Files;
+        read.next = self.finish(&read).await?;
+
+        let mut written = self.write(&read).await?;
+
+        let mut progress = self.engine.advance(self.progress, &read)?;
+        let mut remembered = std::mem::take(&mut written.remembered);
+        remembered.forget_through(progress.floor);
+        progress.remembered = Arc::new(remembered);
+
+        self.engine.set_aside(self.ctx, &self.runner.worker, &read.scanned.rejects).await?;
+        Ok(Staged {
+            changes_target: self.changes_target(&written),
+            notes: self.notes(&read, &progress)?,
+            rows: written.rows,
+            counts: written.counts,
+            commit: self.commit_of(written),
+            progress,
+            splits: read.scanned.splits,
+            again: read.next.again,
+            step: read.step,
+        })
+    }
+
+    async fn scan(&self, step: Step) -> Result<Read> {
+        let Self { ctx, engine, .. } = *self;
+        let job = engine.scan_job(&step.demand, &step.plan, self.schema(), self.goal(&step.plan)?)?;
         ctx.emit(Event::Phase(Phase::Reading));
-        let mut scanned = scan(ctx, runner, job.clone(), &step.plan.splits, &step.wanted).await?;
-        engine.check_columns(ctx, &job, &step.plan, &scanned, progress)?;
+        let scanned = scan(ctx, self.runner, job.clone(), &step.plan.splits, &step.wanted).await?;
+        engine.check_columns(ctx, &job, &step.plan, &scanned, self.progress)?;
         engine.warn_of_rows(ctx, &job, &scanned)?;
-        let mut staged = Staged {
+        Ok(Read { step, job, scanned, next: Next::default() })
+    }
+
+    /// Whether no watermark could be used, so that the pass should wait for the config to be corrected.
+    fn is_stuck(&self, read: &Read) -> bool {
+        let counts = &read.scanned.counts;
+        // A cursor that stood still would read the same rows for ever. A ledger or a mark loses nothing by waiting.
+        let must_move = read.step.demand.request.tracking == Tracking::Cursor;
+        // A range of a table may be empty, though the table has NULL watermarks.
+        let only_nulls = counts.unparseable == 0 && counts.malformed == 0;
+        let is_empty_range = self.kind.range.is_some() && only_nulls && read.step.plan.is_one_table();
+        read.scanned.nothing_parses() && !must_move && !is_empty_range
+    }
+
+    async fn stand_still(&self, read: Read) -> Result<Staged> {
+        // On a first run the config is more likely to be wrong than the rows.
+        if self.progress.identity.is_some() {
+            self.engine.set_aside(self.ctx, &self.runner.worker, &read.scanned.rejects).await?;
+        }
+        Ok(Staged {
+            step: read.step,
             commit: None,
             changes_target: false,
-            progress: progress.clone(),
-            rows: scanned.counts,
+            progress: self.progress.clone(),
+            notes: Notes::of(self.progress),
+            rows: read.scanned.counts,
             counts: TargetCounts::default(),
-            splits: std::mem::take(&mut scanned.splits),
-            saw_columns: !scanned.shape.seen.is_empty(),
-            unwritten: progress.unwritten.clone(),
+            splits: read.scanned.splits,
             again: false,
-        };
-        self.refuse_to_empty(&scanned)?;
-        // A cursor that stood still would read the same rows for ever; a ledger or a mark loses nothing by waiting.
-        // And a range may be empty, though the source has NULL watermarks.
-        let goes_on = step.demand.request.tracking == Tracking::Cursor
-            || (self.range.is_some()
-                && scanned.counts.unparseable == 0
-                && scanned.counts.malformed == 0
-                && step.plan.is_one_table());
-        if scanned.nothing_parses() && !goes_on {
-            if progress.identity.is_some() {
-                engine.set_aside(ctx, &runner.place, &scanned.rejects).await?;
-            }
-            return Ok(staged);
-        }
-
-        self.advance(step, &scanned, &mut staged).await?;
-        let flag = self.flag(&scanned)?;
-        let mut commit = Commit::new(
-            &engine.config.name,
-            target.clone(),
-            self.kind(),
-            batches::schema(&self.fields(&scanned, flag.as_ref())?),
-        );
-        let mut remembered = Remembered::clone(&progress.remembered);
-        match reduction {
-            Some(reduction) => {
-                self.merge(step, &scanned, (reduction, flag), (&mut commit, &mut staged, &mut remembered)).await?
-            }
-            None => self.append(&job, &mut scanned, (&mut commit, &mut staged, &mut remembered)).await?,
-        }
-        remembered.forget_through(staged.progress.floor);
-        staged.unwritten = engine.unwritten(&job, &scanned, &progress.unwritten, !remembered.rows.is_empty())?;
-        staged.progress.remembered = Arc::new(remembered);
-
-        let replaces = self.replaces_all();
-        staged.counts.deleted += if replaces { target.rows.unwrap_or(0) } else { 0 };
-        let creates = engine.config.load.mode == LoadMode::Full && target.schema.is_none();
-        staged.changes_target = replaces
-            || creates
-            || staged.counts != TargetCounts::default() && (runner.place.dry_run || !commit.receipts.is_empty());
-        if commit.kind == WriteKind::Edit && commit.receipts.is_empty() {
-            commit.kind = WriteKind::Append;
-        }
-        engine.set_aside(ctx, &runner.place, &scanned.rejects).await?;
-        // A sink that keeps no schema shows by its state that it exists.
-        staged.commit =
-            (!commit.schema.fields().is_empty() || target.state.is_some() || target.has_rows).then_some(commit);
-        Ok(staged)
+        })
     }
 
-    async fn merge(
-        &self,
-        step: &Step,
-        scanned: &Scanned,
-        (reduction, flag): (Reduction, Option<Flag>),
-        (commit, staged, remembered): Outputs<'_>,
-    ) -> Result<()> {
-        let Self { ctx, engine, runner, target, progress, .. } = *self;
-        ctx.emit(Event::Phase(Phase::Merging));
-        engine.check_keys(ctx, &reduction.keys, scanned, self.schema().filter(|_| target.has_rows))?;
-        let (counts, mut write) = (&scanned.counts, engine.config.write.clone());
-        let left_out =
-            counts.malformed + counts.null_watermark + counts.unparseable > 0 || ctx.waiting_file().is_some();
-        if self.schema().is_none() {
-            write.on_no_match_source = OnNoMatchSource::Ignore;
-        } else if left_out && write.on_no_match_source != OnNoMatchSource::Ignore {
-            ctx.warn("`write.on_no_match_source` deleted nothing, since some rows or files were left out, and their keys are not known");
-            write.on_no_match_source = OnNoMatchSource::Ignore;
+    /// Asks the source where it stands after `read`.
+    async fn finish(&self, read: &Read) -> Result<Next> {
+        let Step { demand, plan, .. } = &read.step;
+        if demand.request.tracking == Tracking::None {
+            return Ok(Next::default());
         }
-        if counts.loaded == 0 && write.on_no_match_source == OnNoMatchSource::Ignore {
-            return Ok(());
-        }
-        let (keys, fields) = (batches::folded_names(&reduction.keys), commit.schema.fields().clone());
-        let mut merge = MergeJob::new(ctx, runner, (target, commit.kind), fields, reduction, &write).await?;
-        let remembers = !matches!(step.demand.bounds.remember, Remember::Nothing);
-        (merge.flag, merge.remembered, merge.replay) = (flag, progress.remembered.clone(), self.range.is_some());
-        merge.floor = remembers.then(|| staged.progress.floor.unwrap_or(i128::MIN));
-        // A mark keeps older rows from later runs, and a full load reads all rows at once. Other modes have neither.
-        let unordered = engine.tracking != Tracking::Watermark && engine.config.load.mode != LoadMode::Full;
-        let updates = write.on_match != OnMatch::Ignore;
-        let watermark_type = scanned.tally.watermark_type.as_deref().filter(|_| unordered && updates);
-        merge.recency = watermark_type.map_or(Ok(None), |name| Recency::of(engine, name, &commit.schema))?;
-        let cannot_order = watermark_type.is_some() && merge.recency.is_none();
-        let mut merged = merge.stage(ctx, runner, &scanned.runs).await?;
-        if cannot_order && merged.counts.updated > 0 {
-            ctx.warn("the target does not have the watermark as it was read, so this run's rows replaced those of earlier runs even if they are older");
-        }
-        staged.rows.loaded -= merged.superseded + merged.already_loaded;
-        staged.rows.superseded += merged.superseded;
-        staged.rows.already_loaded += merged.already_loaded;
-        (commit.receipts, staged.counts) = (merged.receipts, merged.counts);
-        // A row that `on_match: ignore` left out is remembered only for the report, which alone is no reason to commit.
-        if write.on_match == OnMatch::Ignore && staged.progress == *progress {
-            merged.keys.retain(|key| !key.kept_order.is_empty());
-        }
-        remembered.add_keys(keys, engine.sequence_columns(), merged.keys);
-        Ok(())
-    }
-
-    async fn append(
-        &self,
-        job: &ScanJob,
-        scanned: &mut Scanned,
-        (commit, staged, remembered): Outputs<'_>,
-    ) -> Result<()> {
-        let Self { ctx, engine, runner, target, progress, .. } = *self;
-        engine.check_remembered(scanned, progress)?;
-        commit.receipts = std::mem::take(&mut scanned.receipts);
-        staged.counts.inserted = scanned.counts.loaded;
-        if let Some((reading, _)) = job.watermark.as_ref().filter(|_| self.replaces_range()) {
-            let window = &reading.window;
-            let (receipts, removed) = backfill::sweep(ctx, runner, &engine.config, target, window).await?;
-            if let Some(file) = ctx.waiting_file().filter(|_| removed > 0) {
-                return Err(Error::data(format!(
-                    "{file} is younger than `source.min_age`, so the range would be replaced without its rows"
-                ))
-                .with_hint("wait, or run with `--set source.min_age=null`"));
-            }
-            if removed > 0 && scanned.counts.loaded == 0 {
-                if target.rows == Some(removed) && !engine.config.write.allow_empty {
-                    return Err(would_empty());
-                }
-                ctx.warn("the source has no rows in the range, so the target now has none there");
-            }
-            commit.receipts.extend(receipts);
-            staged.counts.deleted = removed;
-            let outside = |mark| Some(mark) <= window.after || window.through.is_some_and(|through| mark > through);
-            remembered.rows.retain(|row| outside(row.mark));
-        }
-        let columns = batches::folded_names(scanned.shape.seen.iter().map(|field| field.name()));
-        remembered.add_rows(columns, std::mem::take(&mut scanned.fresh));
-        Ok(())
-    }
-
-    fn replaces_all(&self) -> bool {
-        matches!(self.kind(), WriteKind::Overwrite | WriteKind::Refresh)
-    }
-
-    /// Whether an append takes the place of the target's rows in its window.
-    fn replaces_range(&self) -> bool {
-        self.range.is_some() && self.kind() == WriteKind::Edit && self.engine.config.write_mode() == WriteMode::Append
-    }
-
-    fn refuse_to_empty(&self, scanned: &Scanned) -> Result<()> {
-        let write = &self.engine.config.write;
-        if self.refresh && scanned.nothing_parses() {
-            return Err(Error::state("`--full-refresh` is refused, since no watermark could be parsed")
-                .with_hint("correct `load.watermark_format`; the warning shows the values"));
-        }
-        let empties = self.replaces_all() || write.on_no_match_source != OnNoMatchSource::Ignore;
-        if empties && self.target.has_rows && scanned.counts.loaded == 0 && !write.allow_empty {
-            return Err(would_empty());
-        }
-        let replaces = self.replaces_all() && self.target.has_rows;
-        if let Some(file) = self.ctx.waiting_file().filter(|_| replaces) {
-            self.ctx
-                .warn(format!("{file} is younger than `source.min_age`, so the target is replaced without its rows"));
-        }
-        if let Some(other) = self.target.other_pipelines.first().filter(|_| replaces) {
-            self.ctx.warn(format!(
-                "the pipeline `{other}` keeps state in this target, and loses its rows to this overwrite"
-            ));
-        }
-        Ok(())
-    }
-
-    /// Moves the mark, the floor and the cursor.
-    async fn advance(&self, step: &Step, scanned: &Scanned, staged: &mut Staged) -> Result<()> {
-        let (request, load, next) = (&step.demand.request, &self.engine.config.load, &mut staged.progress);
-        if request.tracking == Tracking::None {
-            return Ok(());
-        }
-        if request.tracking == Tracking::Watermark {
-            next.watermark_type = scanned.tally.watermark_type.clone().or(next.watermark_type.take());
-            next.mark = next.mark.max(scanned.tally.highest);
-            // A shorter lookback alone is no reason to commit.
-            if let (Some(mark), Some(name)) = (
-                next.mark.filter(|_| scanned.counts.loaded > 0 || next.mark != self.progress.mark),
-                &next.watermark_type,
-            ) {
-                next.floor = next
-                    .floor
-                    .max(Some(mark.saturating_sub(reach(load, self.engine.plugins.codec(name, load)?.as_ref())?)));
-            }
-        }
-        let outcomes: Vec<_> = staged.splits.iter().map(|report| report.outcome.clone()).collect();
-        let finish = Finish { request, plan: &step.plan, outcomes: &outcomes };
-        let finished = self.ctx.until_cancelled(self.engine.plugins.source.finish(self.ctx, &finish)).await??;
+        let outcomes: Vec<_> = read.scanned.splits.iter().map(|report| report.outcome.clone()).collect();
+        let finish = Finish { request: &demand.request, plan, outcomes: &outcomes };
+        let next = self.ctx.until_cancelled(self.engine.plugins.source.finish(self.ctx, &finish)).await??;
         // A source's own cursor cannot know that a step left some of its rows for later. A ledger does.
-        if step.through.is_none() || step.plan.ledger.is_some() {
-            staged.again = finished.again && finished.cursor.is_some() && finished.cursor != next.cursor;
-            next.cursor = finished.cursor.or(next.cursor.take());
+        if demand.step_end.is_some() && plan.ledger.is_none() {
+            return Ok(Next::default());
         }
-        Ok(())
+        let has_moved = next.cursor.is_some() && next.cursor != demand.request.cursor;
+        Ok(Next::new(next.cursor).again(next.again && has_moved))
     }
 
-    fn flag(&self, scanned: &Scanned) -> Result<Option<Flag>> {
-        let write = &self.engine.config.write;
-        if !self.engine.flags_deletes() {
-            return Ok(None);
+    fn notes(&self, read: &Read, next: &Progress) -> Result<Notes> {
+        let mut notes = Notes::of(self.progress);
+        if !read.scanned.shape.seen.is_empty() {
+            notes.column_uses = Some(self.engine.column_uses()?);
         }
-        let name = &write.soft_delete_column;
-        if position(&scanned.shape.output, name).is_some() {
-            return Err(Error::data(format!("the source has a column `{name}`, which soft deletes would overwrite"))
-                .with_hint(
-                    "choose another `write.soft_delete_column`, or rename or drop the source's under `transform`",
-                ));
-        }
-        if self.schema().is_some_and(|schema| self.target.has_rows && position(schema.fields(), name).is_none()) {
-            self.ctx
-                .warn(format!("`{name}` is new to the target, so it is NULL in the rows that have not changed since"));
-        }
-        Flag::new(write, &scanned.shape.staged()).map(Some)
+        notes.unwritten = self.engine.unwritten(&read.job, &read.scanned, next)?;
+        Ok(notes)
     }
 
-    /// The target's columns after the commit. Rows that are not loaded add none to a table that exists.
-    fn fields(&self, scanned: &Scanned, flag: Option<&Flag>) -> Result<Fields> {
-        let staged = scanned.shape.staged();
-        let fields = match self.target.schema.as_deref() {
-            Some(schema) if scanned.counts.loaded == 0 && (!self.refresh || staged.is_empty()) => {
-                storable_fields(schema.fields())?
-            }
-            Some(schema) if !self.refresh => {
-                self.engine.check_schema(
-                    scanned,
-                    schema,
-                    flag.map(|_| self.engine.config.write.soft_delete_column.as_str()),
-                )?;
-                staged
-            }
-            _ => staged,
+    fn changes_target(&self, written: &Written) -> bool {
+        let is_full_load = !self.engine.position.is_incremental() && !self.engine.needs_range;
+        let creates = is_full_load && self.target.schema.is_none();
+        let is_staged = self.runner.worker.dry_run || !written.receipts.is_empty();
+        self.replaces_all() || creates || (written.counts != TargetCounts::default() && is_staged)
+    }
+
+    fn commit_of(&self, written: Written) -> Option<Commit> {
+        // A sink that keeps no schema shows by its state that it exists.
+        if written.fields.is_empty() && self.target.state.is_none() && !self.target.has_rows {
+            return None;
+        }
+        let kind = match self.write_kind() {
+            // Unlike an edit, a commit of the state alone does not mind what others did to the rows meanwhile.
+            WriteKind::Edit if written.receipts.is_empty() => WriteKind::Append,
+            kind => kind,
         };
-        Ok(Flag::added_to(flag, &fields))
+        let schema = batches::schema(&written.fields);
+        let mut commit = Commit::new(&self.engine.config.name, self.target.clone(), kind, schema);
+        commit.receipts = written.receipts;
+        Some(commit)
     }
 }

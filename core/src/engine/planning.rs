@@ -3,23 +3,25 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arrow::datatypes::{Field, Fields, Schema};
+use arrow::datatypes::{Field, FieldRef, Fields, Schema};
 
-use super::merge::{Pick, Reduction};
-use super::scan::{Bounds, Goal, Remember, ScanJob};
-use super::shape::Rules;
-use super::typed_watermark::{Reading, reach};
+use super::position::{NEEDS_WATERMARK, Position};
+use super::scan::{Goal, Remember, ScanJob, Thresholds};
+use super::shape::ColumnRules;
+use super::typed_watermark::WatermarkSpec;
+use super::write::Write;
 use super::{Engine, batches};
-use crate::config::{LoadMode, OnDelete, OnFutureWatermark, OnMatch, WriteMode};
+use crate::config::OnFutureWatermark;
 use crate::source::{EXPRESSION_COLUMN, Plan, PlanRequest, Tracking};
-use crate::state::{Progress, check_identity};
+use crate::state::remembered::Remembered;
+use crate::state::{Progress, RECOVERY_HINT, check_identity};
 use crate::types::{self, Binding, same_name};
 use crate::watermark::{Mark, Window};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, codes};
 
 /// The marks of `--from` and `--to`, as bounds of a [`Window`].
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Range {
+pub(super) struct MarkRange {
     pub after: Option<Mark>,
     pub through: Option<Mark>,
 }
@@ -28,18 +30,20 @@ pub(super) struct Range {
 #[derive(Clone)]
 pub(super) struct Demand {
     pub request: PlanRequest,
-    pub bounds: Bounds,
+    pub thresholds: Thresholds,
+    /// The highest watermark that this pass takes, if more steps follow. The source is not always told.
+    pub step_end: Option<Mark>,
     /// The types that earlier runs found for source columns that the target does not fix.
     pub unwritten: Fields,
+    /// The rows in the window that an append has loaded already.
+    pub remembered: Arc<Remembered>,
 }
 
 impl Engine {
     /// Whether rows are filtered or ordered by a watermark. A full overwrite has no use for one.
     fn uses_watermark(&self) -> bool {
-        let load = &self.config.load;
-        let named = load.watermark_column.is_some() || load.watermark_expression.is_some();
-        let filters = self.tracking == Tracking::Watermark || load.mode == LoadMode::IncrementalParameter;
-        named && (filters || self.config.write_mode() == WriteMode::Merge)
+        let filters = self.position == Position::Watermark || self.needs_range;
+        self.config.has_watermark() && (filters || matches!(self.write, Write::Merge(_)))
     }
 
     pub(super) fn sequence_columns(&self) -> &[String] {
@@ -47,45 +51,33 @@ impl Engine {
     }
 
     /// The demand for all that is new after `progress`, or else for a range.
-    pub(super) fn demand(&self, progress: &Progress, range: Option<Range>, now: SystemTime) -> Result<Demand> {
+    pub(super) fn demand(&self, progress: &Progress, range: Option<MarkRange>, now: SystemTime) -> Result<Demand> {
         let load = &self.config.load;
-        let tracks_mark = self.tracking == Tracking::Watermark;
-        let mut window = Window {
-            column: load.watermark_column.clone(),
-            expression: load.watermark_expression.clone(),
-            watermark_type: load.watermark_type.clone().or(progress.watermark_type.clone()),
-            format: load.watermark_format.clone(),
-            timezone: load.watermark_timezone.clone(),
-            now: Some(now).filter(|_| match load.on_future_watermark {
-                OnFutureWatermark::Load => tracks_mark,
-                OnFutureWatermark::Advance => false,
-                OnFutureWatermark::Fail => true,
-            }),
-            ..Window::default()
-        };
-        let mut bounds = Bounds { mark: progress.mark, ..Bounds::default() };
+        let mut window = self.open_window(progress, now);
+        let mut thresholds = Thresholds { mark: progress.mark, ..Thresholds::default() };
+        let mut tracking = self.position.tracking();
+        let mut remembered = progress.remembered.clone();
         if let Some(range) = range {
-            let through = [range.through, progress.mark].into_iter().flatten().min();
-            (window.after, window.through, bounds.behind) = (range.after, through, range.after);
-            bounds.remember =
-                if progress.identity.is_some() { Remember::Above(progress.floor) } else { Remember::Nothing };
-        } else if tracks_mark {
-            if let (Some(mark), Some(name)) = (progress.mark, &window.watermark_type) {
-                bounds.behind = Some(mark.saturating_sub(reach(load, self.plugins.codec(name, load)?.as_ref())?));
+            // A range reads all its rows anew, stops at the mark, and leaves the position alone.
+            window.after = range.after;
+            window.through = [range.through, progress.mark].into_iter().flatten().min();
+            thresholds.behind = range.after;
+            if progress.identity.is_some() {
+                thresholds.remember = Remember::Above(progress.floor);
             }
-            (window.after, bounds.remember) = (bounds.behind.max(progress.floor), Remember::InReach);
+            tracking = Tracking::None;
+            remembered = Arc::default();
+        } else if self.position == Position::Watermark {
+            if let (Some(mark), Some(name)) = (progress.mark, &window.watermark_type) {
+                thresholds.behind = Some(mark.saturating_sub(self.overlap(name)?));
+            }
+            window.after = thresholds.behind.max(progress.floor);
+            thresholds.remember = Remember::NextWindow;
         }
-        let tracking = if range.is_some() { Tracking::None } else { self.tracking };
-        let reading = (
-            &load.watermark_format,
-            &self.config.source.reading_digest(),
-            load.on_bad_watermark,
-            self.quarantine.is_some(),
-        );
         let request = PlanRequest {
             tracking,
             window: self.uses_watermark().then_some(window),
-            cursor: progress.cursor.clone().filter(|_| tracking != Tracking::None),
+            cursor: if tracking == Tracking::None { None } else { progress.cursor.clone() },
             identity: progress.identity.clone(),
             whole_files: self.numbers_rows,
             stepping: false,
@@ -94,9 +86,40 @@ impl Engine {
             settled: serde_json::Value::Null,
             on_file_change: load.on_file_change,
             most_files: None,
-            reading: format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&reading)?)),
+            reading: self.reading_digest()?,
         };
-        Ok(Demand { request, bounds, unwritten: progress.unwritten.clone() })
+        Ok(Demand { request, thresholds, step_end: None, unwritten: progress.unwritten.clone(), remembered })
+    }
+
+    /// The pipeline's watermark, without bounds.
+    fn open_window(&self, progress: &Progress, now: SystemTime) -> Window {
+        let load = &self.config.load;
+        let watches_clock = match load.on_future_watermark {
+            OnFutureWatermark::Load => self.position == Position::Watermark,
+            OnFutureWatermark::Advance => false,
+            OnFutureWatermark::Fail => true,
+        };
+        Window {
+            column: load.watermark_column.clone(),
+            expression: load.watermark_expression.clone(),
+            watermark_type: load.watermark_type.clone().or(progress.watermark_type.clone()),
+            format: load.watermark_format.clone(),
+            timezone: load.watermark_timezone.clone(),
+            now: watches_clock.then_some(now),
+            ..Window::default()
+        }
+    }
+
+    /// Stands for the settings that decide what rows and watermarks come of the source's bytes.
+    fn reading_digest(&self) -> Result<String> {
+        let load = &self.config.load;
+        let settings = (
+            &load.watermark_format,
+            &self.config.source.reading_digest(),
+            load.on_bad_watermark,
+            self.quarantine.is_some(),
+        );
+        Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&settings)?)))
     }
 
     /// Asks the source, and refuses one that the state does not belong to.
@@ -105,28 +128,13 @@ impl Engine {
         plan.identity = self.config.stored_identity(&plan.identity);
         check_identity(request.identity.as_deref(), &plan.identity)?;
         if request.tracking == Tracking::Files && plan.ledger.is_none() && !plan.splits.is_empty() {
-            return Err(Error::config("this source cannot load each file once")
-                .with_hint("set `load.watermark_column`, in mode `incremental_watermark` or `cdc`"));
+            return Err(Error::config("this source cannot load each file once").with_hint(NEEDS_WATERMARK));
+        }
+        // A source that lists its files apart from its plan can only warn of those that wait.
+        if plan.waiting.is_empty() && ctx.has_warned(codes::FILE_LEFT_OUT) {
+            plan.waiting.push(crate::files::FileInfo::new("a file", 0, 0, ""));
         }
         Ok(plan)
-    }
-
-    /// How a merge of the plan's rows picks a change for each key.
-    pub(super) fn reduction(&self, plan: &Plan) -> Result<Reduction> {
-        let (write, cdc) = (&self.config.write, self.config.load.cdc.as_ref());
-        let own = plan.keys.iter().map(|key| self.config.transform.output_of(key).unwrap_or(key).to_owned());
-        let keys = if write.match_keys.is_empty() { own.collect() } else { write.match_keys.clone() };
-        if keys.is_empty() {
-            return Err(
-                Error::config("a merge needs keys, and the source names none").with_hint("set `write.match_keys`")
-            );
-        }
-        Ok(Reduction {
-            keys,
-            pick: if write.on_match == OnMatch::Ignore { Pick::Earliest } else { Pick::Latest },
-            soft_deletes: cdc.is_some_and(|cdc| cdc.on_delete == OnDelete::SoftDelete),
-            reports_ties: self.preset.as_ref().is_some_and(|preset| !preset.upsert_wins_ties()),
-        })
     }
 
     /// The job that reads `plan` for a target with these columns.
@@ -137,68 +145,100 @@ impl Engine {
         target: Option<&Schema>,
         goal: Goal,
     ) -> Result<ScanJob> {
-        let window = demand.request.window.as_ref();
-        let column = window.map(|window| window.column.as_deref().unwrap_or(EXPRESSION_COLUMN));
-        let planned = column.and_then(|name| types::field(&plan.schema, name));
-        let declared = self.declared.iter().find(|field| column.is_some_and(|name| same_name(field.name(), name)));
-        let top_level = planned.as_ref().filter(|field| {
-            plan.schema.fields().find(field.name()).is_some_and(|(_, top)| top == *field) && declared.is_none()
-        });
-
+        let column = demand.request.window.as_ref().map(|window| self.watermark_column(window, plan));
+        let planned = column.as_ref().and_then(|column| column.planned_at_top_level.as_deref());
         let hidden = self.preset.iter().flat_map(|preset| preset.metadata_columns()).collect();
-        let mut rules =
-            Rules::new(target, &self.declared, top_level.map(AsRef::as_ref), hidden, &self.config.transform)?;
+        let mut rules = ColumnRules::new(target, &self.declared, planned, hidden, &self.config.transform)?;
         rules.start_from(&demand.unwritten);
-        let intended = declared.filter(|field| Binding::of(field) == Binding::Declared).or(planned.as_ref());
-        let intended = intended.filter(|field| !field.data_type().is_null());
-        let intended = intended.zip(column).map(|(field, name)| Field::new(name, field.data_type().clone(), true));
-        let reading = window.map(|window| Reading { window: window.clone(), intended: intended.into_iter().collect() });
+
+        let watermark = demand.request.window.as_ref().zip(column).map(|(window, column)| WatermarkSpec {
+            window: Window { through: demand.step_end.or(window.through), ..window.clone() },
+            intended: column.intended.into_iter().collect(),
+        });
+        let writes = matches!(goal, Goal::Stage(_) | Goal::Merge(_));
+        let appends = matches!(goal, Goal::Stage(_) | Goal::Preview(_));
         Ok(ScanJob {
             pipeline: self.config.name.clone(),
             load: self.config.load.clone(),
             on_malformed: self.on_malformed,
-            quarantine: self.quarantine.is_some() && matches!(goal, Goal::Stage(_) | Goal::Runs(_)),
+            quarantine: writes && self.quarantine.is_some(),
             shared: Arc::new(plan.shared.clone()),
             seen: rules.observe(&Fields::empty(), plan.schema.fields())?,
             rules,
-            watermark: reading.map(|reading| (reading, Bounds { ceiling: plan.ceiling, ..demand.bounds })),
-            remembered: Arc::default(),
+            watermark,
+            thresholds: Thresholds { ceiling: plan.ceiling, ..demand.thresholds },
+            remembered: if appends { demand.remembered.clone() } else { Arc::default() },
+            holds_unfinished_files: writes && demand.request.tracking == Tracking::Files,
             goal,
-            idle_cores: false,
-            checks_stored_watermark: false,
-            uniform_files: false,
-            holds_unfinished_files: false,
         })
     }
 
-    /// What of `progress` still serves. Remembered rows are of no use to a merge, nor keys to an append or to other keys.
-    pub(super) fn usable(&self, progress: &Progress, plan: &Plan, keys: Option<&[String]>) -> Result<Option<Progress>> {
-        let remembered = &progress.remembered;
-        let fits = match keys {
-            Some(keys) => {
-                remembered.rows.is_empty()
-                    && (remembered.keys.is_empty() || remembered.key_columns == batches::folded_names(keys))
-            }
-            None => remembered.keys.is_empty(),
+    fn watermark_column(&self, window: &Window, plan: &Plan) -> WatermarkColumn {
+        let name = window.column.as_deref().unwrap_or(EXPRESSION_COLUMN);
+        let planned = types::field(&plan.schema, name);
+        let declared = self.declared.iter().find(|field| same_name(field.name(), name));
+        let intended = match declared {
+            Some(field) if Binding::of(field) == Binding::Declared => Some(field),
+            _ => planned.as_ref(),
         };
-        let mut columns = remembered.column_lists.iter().flatten().filter(|_| plan.is_one_table() && keys.is_none());
-        if let Some(lost) = columns.find(|name| types::position(plan.schema.fields(), name).is_none()) {
-            return Err(Error::state(format!(
-                "the source lost the column `{lost}`, so rows that were loaded already cannot be told from new ones"
-            ))
-            .with_hint(crate::state::RECOVERY_HINT));
-        }
-        if fits {
-            let stale = !remembered.keys.is_empty() && remembered.sequence_columns != self.sequence_columns();
-            let resequenced = stale.then(|| Arc::new(remembered.resequenced(self.sequence_columns())));
-            return Ok(resequenced.map(|remembered| Progress { remembered, ..progress.clone() }));
-        }
-        if keys.is_none() && remembered.keys.iter().any(|key| Some(key.mark) > progress.mark) {
-            return Err(Error::state(
-                "the pipeline was a merge, and an append would load its rows from the future again",
-            )
-            .with_hint(crate::state::RECOVERY_HINT));
-        }
-        Ok(Some(Progress { floor: progress.floor.max(progress.mark), remembered: Arc::default(), ..progress.clone() }))
+        let intended = intended.map(|field| field.data_type()).filter(|data_type| !data_type.is_null());
+        let intended = intended.map(|data_type| Field::new(name, data_type.clone(), true));
+        let planned_at_top_level = match declared {
+            Some(_) => None,
+            None => planned.filter(|field| plan.schema.fields().iter().any(|top| top == field)),
+        };
+        WatermarkColumn { intended, planned_at_top_level }
     }
+
+    /// `progress` without what is remembered for another write or other keys, or `None` if all of it serves.
+    pub(super) fn without_useless_memory(&self, progress: &Progress, plan: &Plan) -> Result<Option<Progress>> {
+        let remembered = &progress.remembered;
+        let serves = match &self.write {
+            Write::Merge(merge) => {
+                let keys = batches::folded_names(&merge.keys(self, plan)?);
+                remembered.rows.is_empty() && (remembered.keys.is_empty() || remembered.key_columns == keys)
+            }
+            _ => {
+                check_append_can_go_on(progress, plan)?;
+                remembered.keys.is_empty()
+            }
+        };
+        if !serves {
+            // With nothing remembered, all rows up to the mark have to count as loaded.
+            let floor = progress.floor.max(progress.mark);
+            return Ok(Some(Progress { floor, remembered: Arc::default(), ..progress.clone() }));
+        }
+        if !remembered.keys.is_empty() && remembered.sequence_columns != self.sequence_columns() {
+            let remembered = Arc::new(remembered.resequenced(self.sequence_columns()));
+            return Ok(Some(Progress { remembered, ..progress.clone() }));
+        }
+        Ok(None)
+    }
+}
+
+/// What is known of the watermark's column before any row is read.
+struct WatermarkColumn {
+    /// The type that `source.columns` or the plan gives it.
+    intended: Option<Field>,
+    /// The plan's field, unless that is nested or `source.columns` overrules it.
+    planned_at_top_level: Option<FieldRef>,
+}
+
+/// Refuses an append that could not tell the rows that it has loaded from new ones.
+fn check_append_can_go_on(progress: &Progress, plan: &Plan) -> Result<()> {
+    let remembered = &progress.remembered;
+    let mut fingerprinted = remembered.column_lists.iter().flatten();
+    if plan.is_one_table()
+        && let Some(lost) = fingerprinted.find(|name| types::position(plan.schema.fields(), name).is_none())
+    {
+        return Err(Error::state(format!(
+            "the source lost the column `{lost}`, so rows that were loaded already cannot be told from new ones"
+        ))
+        .with_hint(RECOVERY_HINT));
+    }
+    if remembered.keys.iter().any(|key| Some(key.mark) > progress.mark) {
+        return Err(Error::state("the pipeline was a merge, and an append would load its rows from the future again")
+            .with_hint(RECOVERY_HINT));
+    }
+    Ok(())
 }

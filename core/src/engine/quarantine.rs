@@ -1,11 +1,11 @@
 //! Writing skipped rows to the quarantine, before the target and only where they are absent.
 
-use super::merge::{MergeJob, Reduction, Run};
-use super::plugins::Plugins;
-use super::runner::{Runner, Workplace};
+use super::merge::{Actions, Fold, MergeJob, MergeRules, SortedRun};
+use super::runner::{Runner, Worker};
 use super::scan::{QUARANTINE_KEY, quarantine_fields};
 use super::{Engine, batches};
-use crate::config::{OnMatch, Write};
+use crate::config::OnMatch;
+use crate::plugins::Plugins;
 use crate::sink::{Commit, WriteKind};
 use crate::types::{join, storable_fields};
 use crate::{Context, ErrorKind, Result};
@@ -14,13 +14,14 @@ use crate::{Context, ErrorKind, Result};
 const MOST_ATTEMPTS: usize = 20;
 
 impl Engine {
-    /// `scanned_by` is the workplace whose scratch holds `rejects`.
-    pub(super) async fn set_aside(&self, ctx: &Context, scanned_by: &Workplace, rejects: &[Run]) -> Result<()> {
-        let Some(sink) = self.quarantine.as_ref().filter(|_| !rejects.is_empty() && !scanned_by.dry_run) else {
+    /// `scanned_by` is the worker whose scratch holds `rejects`.
+    pub(super) async fn set_aside(&self, ctx: &Context, scanned_by: &Worker, rejects: &[SortedRun]) -> Result<()> {
+        let Some(sink) = &self.quarantine else { return Ok(()) };
+        if rejects.is_empty() || scanned_by.dry_run {
             return Ok(());
-        };
+        }
         let plugins = Plugins { sink: sink.clone(), ..self.plugins.clone() };
-        let runner = Runner::new(Workplace { plugins, scratch: scanned_by.scratch.clone(), dry_run: false }, None);
+        let runner = Runner::new(Worker { plugins, scratch: scanned_by.scratch.clone(), dry_run: false }, None);
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -33,22 +34,19 @@ impl Engine {
         }
     }
 
-    async fn merge_rejects(&self, ctx: &Context, runner: &Runner, rejects: &[Run]) -> Result<()> {
-        let sink = &runner.place.plugins.sink;
+    async fn merge_rejects(&self, ctx: &Context, runner: &Runner, rejects: &[SortedRun]) -> Result<()> {
+        let sink = &runner.worker.plugins.sink;
         let target = sink.inspect(ctx, &self.config.name).await?;
         let existing = target.schema.as_ref().map(|schema| storable_fields(schema.fields())).transpose()?;
         let fields = join(&existing.unwrap_or_default(), &quarantine_fields());
-        let write = Write { on_match: OnMatch::Ignore, ..Write::default() };
-        let job = MergeJob::new(
-            ctx,
-            runner,
-            (&target, WriteKind::Edit),
-            fields.clone(),
-            Reduction::any_one_of(QUARANTINE_KEY),
-            &write,
-        );
+        let rules = MergeRules {
+            fold: Fold::any_one_of(QUARANTINE_KEY),
+            actions: Actions { on_match: OnMatch::Ignore, ..Actions::default() },
+            ..MergeRules::default()
+        };
+        let job = MergeJob::new(ctx, runner, &target, WriteKind::Edit, fields.clone(), rules).await?;
         let mut commit = Commit::new(&self.config.name, target.clone(), WriteKind::Edit, batches::schema(&fields));
-        commit.receipts = job.await?.stage(ctx, runner, rejects).await?.receipts;
+        commit.receipts = job.stage(ctx, runner, rejects).await?.receipts;
         if commit.receipts.is_empty() { Ok(()) } else { sink.commit(ctx, &commit).await }
     }
 }

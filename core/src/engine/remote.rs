@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::backfill::SweepJob;
 use super::merge::{MergeJob, RemoveJob};
-use super::plugins::Plugins;
-use super::runner::{Job, Runner, Workplace};
+use super::runner::{Job, Runner, Worker};
 use super::scan::ScanJob;
 use super::scratch::Scratch;
+use super::write::RemoveRangeJob;
 use crate::cluster::Cluster;
 use crate::config::{PipelineConfig, PluginConfig};
+use crate::plugins::Plugins;
 use crate::registry::{self, PluginKind};
 use crate::{Context, Error, Notice, Result};
 
@@ -27,7 +27,7 @@ struct Sender {
     version: String,
 }
 
-/// What an executor needs to set up a [`Workplace`].
+/// What an executor needs to set up a [`Worker`].
 #[derive(Serialize, Deserialize)]
 struct Setting {
     source: Value,
@@ -78,10 +78,10 @@ impl Remote {
             scratch: uuid::Uuid::new_v4().simple().to_string(),
             memory_per_thread: ctx.memory() / ctx.threads(),
         };
-        let place =
-            Workplace { plugins: plugins.clone(), scratch: shared_scratch(plugins, &setting.scratch)?, dry_run: false };
+        let worker =
+            Worker { plugins: plugins.clone(), scratch: shared_scratch(plugins, &setting.scratch)?, dry_run: false };
         let slots = cluster.slots(ctx).await?.max(1);
-        Ok(Runner::new(place, Some(Self { cluster: cluster.clone(), slots, setting })))
+        Ok(Runner::new(worker, Some(Self { cluster: cluster.clone(), slots, setting })))
     }
 
     pub fn slots(&self) -> usize {
@@ -125,12 +125,12 @@ pub(crate) async fn serve(ctx: Context, job: Vec<u8>, task: Vec<u8>) -> Result<B
     let ctx = ctx.with_own_warnings().with_budget(1, setting.memory_per_thread);
     let work = async {
         let plugins = Plugins { source: registry::source(&source)?, sink: registry::sink(&target)?, codec: None };
-        let place = Workplace { scratch: shared_scratch(&plugins, &setting.scratch)?, plugins, dry_run: false };
+        let worker = Worker { scratch: shared_scratch(&plugins, &setting.scratch)?, plugins, dry_run: false };
         match name.as_str() {
-            ScanJob::NAME => answer::<ScanJob>(&place, &ctx, job, &task, &redact).await,
-            MergeJob::NAME => answer::<MergeJob>(&place, &ctx, job, &task, &redact).await,
-            RemoveJob::NAME => answer::<RemoveJob>(&place, &ctx, job, &task, &redact).await,
-            SweepJob::NAME => answer::<SweepJob>(&place, &ctx, job, &task, &redact).await,
+            ScanJob::NAME => answer::<ScanJob>(&worker, &ctx, job, &task, &redact).await,
+            MergeJob::NAME => answer::<MergeJob>(&worker, &ctx, job, &task, &redact).await,
+            RemoveJob::NAME => answer::<RemoveJob>(&worker, &ctx, job, &task, &redact).await,
+            RemoveRangeJob::NAME => answer::<RemoveRangeJob>(&worker, &ctx, job, &task, &redact).await,
             other => Err(Error::internal(format!("an executor was sent the unknown job `{other}`"))),
         }
     };
@@ -138,14 +138,14 @@ pub(crate) async fn serve(ctx: Context, job: Vec<u8>, task: Vec<u8>) -> Result<B
 }
 
 async fn answer<J: Job>(
-    place: &Workplace,
+    worker: &Worker,
     ctx: &Context,
     job: &RawValue,
     task: &[u8],
     redact: &(dyn Fn(&str) -> String + Sync),
 ) -> Result<Bytes> {
     let job: J = serde_json::from_str(job.get()).map_err(Error::internal)?;
-    let output = job.run(place, ctx, serde_json::from_slice(task).map_err(Error::internal)?).await?;
+    let output = job.run(worker, ctx, serde_json::from_slice(task).map_err(Error::internal)?).await?;
     let warnings =
         ctx.notices().into_iter().map(|notice| Notice { message: redact(&notice.message), ..notice }).collect();
     Ok(serde_json::to_vec(&Reply { output, warnings }).map_err(Error::internal)?.into())

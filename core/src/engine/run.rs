@@ -2,19 +2,18 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::merge::Reduction;
-use super::pass::{Pass, Staged};
-use super::planning::Range;
+use super::pass::{Pass, RunKind, Staged};
+use super::planning::MarkRange;
+use super::position::Position;
 use super::remote::Remote;
 use super::runner::Runner;
 use super::steps::{Step, Steps};
-use super::{Engine, survey, type_unknown};
-use crate::config::WriteMode;
-use crate::pipeline::RunOptions;
-use crate::sink::{Commit, StateSupport};
+use super::{Engine, RunOptions, Wanted, survey, type_unknown};
+use crate::sink::Commit;
 use crate::source::Tracking;
-use crate::state::{BY_RUN, Progress, Stored};
-use crate::{Context, Error, ErrorKind, Event, Phase, Report, Result};
+use crate::state::{Author, Document, Progress, Stored};
+use crate::watermark::Mark;
+use crate::{Context, Error, ErrorKind, Event, Phase, Report, Result, codes};
 
 /// How often a pass is done again because someone else changed the target under it.
 const MOST_RETRIES: u32 = 8;
@@ -24,12 +23,22 @@ struct Run<'a> {
     engine: &'a Engine,
     options: &'a RunOptions,
     report: &'a mut Report,
+    kind: RunKind,
     /// When it began. Watermarks after this are in the future.
     now: SystemTime,
-    range: Option<Range>,
-    /// The first commit is still to replace the target.
-    refresh: bool,
+    stored: Stored,
+    /// Where the next pass starts.
+    progress: Progress,
+    /// What the target has. A pass that ends there, and changes no rows, has nothing to commit.
+    committed: Progress,
     steps: Steps,
+}
+
+/// Whether another pass must follow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Left {
+    Nothing,
+    More,
 }
 
 /// Does a run, and fills in `report` as far as it gets.
@@ -39,205 +48,212 @@ pub(crate) async fn run(ctx: &Context, engine: &Engine, options: &RunOptions, re
     if !options.dry_run {
         engine.plugins.sink.recover(ctx).await?;
     }
-    let mut stored = Stored::load(ctx, engine).await?;
-    report.exactly_once = stored.target.state_support != StateSupport::None;
-    report.watermark.prior =
-        stored.document.as_ref().filter(|_| engine.tracking != Tracking::None).and_then(|document| document.position());
-    report.watermark.new = report.watermark.prior.clone();
+    let stored = Stored::load(ctx, engine.owner()).await?;
+    report.exactly_once = stored.target_carries_state();
+    if engine.position.is_incremental() {
+        report.watermark.prior = stored.document.as_ref().and_then(Document::position);
+        report.watermark.new = report.watermark.prior.clone();
+    }
     let mut progress = engine.starting_point(ctx, &stored, options).await?;
-    let mut run = Run {
-        ctx,
-        engine,
-        options,
-        report,
-        now: SystemTime::now(),
-        range: None,
-        refresh: options.full_refresh,
-        steps: Steps::default(),
-    };
-    run.range = run.resolve_range(&stored, &mut progress).await?;
+    let now = SystemTime::now();
+    let range = resolve_range(ctx, engine, options, &stored, &mut progress).await?;
+    let kind = RunKind { write: engine.write.with_options(options), range, is_refresh: options.full_refresh };
+    let committed = progress.clone();
+    Run { ctx, engine, options, report, kind, now, stored, progress, committed, steps: Steps::default() }.all().await
+}
 
-    // What the target has, against which a pass is compared to see whether there is anything to commit.
-    let mut committed = progress.clone();
-    let mut retries = 0;
-    loop {
+/// `--from` and `--to` as marks. If the watermark's type is not known yet, this finds it out for `progress`.
+async fn resolve_range(
+    ctx: &Context,
+    engine: &Engine,
+    options: &RunOptions,
+    stored: &Stored,
+    progress: &mut Progress,
+) -> Result<Option<MarkRange>> {
+    if !options.has_range() {
+        return Ok(None);
+    }
+    let load = &engine.config.load;
+    if progress.watermark_type.is_none() {
+        progress.watermark_type = match &load.watermark_type {
+            Some(name) => Some(name.clone()),
+            None => survey(ctx, engine, &stored.target, Wanted::WatermarkType).await?.watermark_type,
+        };
+    }
+    let codec = engine.plugins.codec(progress.watermark_type.as_ref().ok_or_else(type_unknown)?, load)?;
+    let just_below = |flag: &str, text: &Option<String>| -> Result<Option<Mark>> {
+        let Some(text) = text else { return Ok(None) };
+        let mark = codec.parse(text).map_err(|error| error.into_usage().at(format!("`{flag}`")))?;
+        Ok(Some(mark - 1))
+    };
+    let range = MarkRange { after: just_below("--from", &options.from)?, through: just_below("--to", &options.to)? };
+    if range.through.is_some() && range.through <= range.after {
+        return Err(
+            Error::config("`--to` is not after `--from`").with_hint("`--from` is inclusive, and `--to` is exclusive")
+        );
+    }
+    if engine.position == Position::Watermark && progress.identity.is_none() {
+        ctx.warn_as(codes::BACKFILL_PAST_MARK, "the pipeline has no mark yet, and a backfill sets none");
+    } else if progress.mark.is_some() && range.after >= progress.mark {
+        ctx.warn_as(
+            codes::BACKFILL_PAST_MARK,
+            "`--from` is above the mark, and a backfill stops at the mark; a plain run loads what is newer",
+        );
+    }
+    Ok(Some(range))
+}
+
+impl Run<'_> {
+    async fn all(mut self) -> Result<()> {
+        let mut retries = 0;
+        loop {
+            let commits = self.report.commits;
+            match self.pass_with_scratch().await {
+                Ok(Left::Nothing) => break,
+                Ok(Left::More) if self.report.commits == commits => {}
+                Ok(Left::More) => {
+                    self.reload().await?;
+                    retries = 0;
+                }
+                Err(error) if error.kind() == ErrorKind::Conflict && retries < MOST_RETRIES => {
+                    retries += 1;
+                    self.prepare_retry(error, retries).await?;
+                }
+                Err(error) => return Err(error),
+            }
+            self.ctx.emit(Event::Phase(Phase::Planning));
+        }
+        if self.report.commits == 0 && !self.options.dry_run && self.engine.position.is_incremental() {
+            self.stored.repair_copy(self.ctx, self.engine.owner()).await;
+        }
+        Ok(())
+    }
+
+    /// Takes up the state that the last pass committed.
+    async fn reload(&mut self) -> Result<()> {
+        self.stored = Stored::load(self.ctx, self.engine.owner()).await?;
+        let watermark_type = self.progress.watermark_type.take();
+        self.progress = Progress { watermark_type, ..self.engine.resume(self.ctx, &self.stored).await? };
+        self.committed = self.progress.clone();
+        Ok(())
+    }
+
+    /// Looks at the target again after a `conflict`. Only if the state is still ours may the pass be done again.
+    async fn prepare_retry(&mut self, conflict: Error, retries: u32) -> Result<()> {
+        let Self { ctx, engine, .. } = *self;
+        ctx.until_cancelled(tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 << retries)))).await?;
+        let now = Stored::load(ctx, engine.owner()).await?;
+        // Ranges may run at once, though each moves the marker.
+        if now.target.state != self.stored.target.state && !engine.leaves_marker(&now) {
+            return Err(conflict
+                .at("another run of this pipeline committed first")
+                .with_hint("nothing was changed by this one; run again if there may be more"));
+        }
+        tracing::debug!(retries, "the target changed during the pass, which is done again");
+        if self.report.commits == 0 {
+            engine.starting_point(ctx, &now, self.options).await?;
+        } else {
+            engine.resume(ctx, &now).await?;
+        }
+        self.stored = now;
+        Ok(())
+    }
+
+    async fn pass_with_scratch(&mut self) -> Result<Left> {
+        let Self { ctx, engine, options, .. } = *self;
         let runner = match &engine.cluster {
             Some(cluster) if !options.dry_run => Remote::runner(ctx, cluster, &engine.config, &engine.plugins).await?,
             _ => Runner::local(ctx, &engine.plugins, options.dry_run),
         };
-        let commits = run.report.commits;
-        let outcome = run.pass(&runner, &stored, &mut progress, &committed).await;
-        if let Err(error) = runner.place.scratch.clear().await {
+        let outcome = self.pass(&runner).await;
+        if let Err(error) = runner.worker.scratch.clear().await {
             tracing::debug!(kind = ?error.kind(), "scratch files were left behind");
         }
-        match outcome {
-            Ok(false) => break,
-            Ok(true) if run.report.commits == commits || options.dry_run => {}
-            Ok(true) => {
-                stored = Stored::load(ctx, engine).await?;
-                progress = Progress { watermark_type: progress.watermark_type, ..engine.resume(ctx, &stored).await? };
-                (committed, retries) = (progress.clone(), 0);
-            }
-            Err(error) if error.kind() == ErrorKind::Conflict && retries < MOST_RETRIES => {
-                retries += 1;
-                ctx.until_cancelled(tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 << retries)))).await?;
-                let again = Stored::load(ctx, engine).await?;
-                // Windows that are given as parameters may run at once, though each moves the marker.
-                if again.target.state != stored.target.state && !engine.leaves_marker(&again) {
-                    return Err(error
-                        .at("another run of this pipeline committed first")
-                        .with_hint("nothing was changed by this one; run again if there may be more"));
-                }
-                tracing::debug!(retries, "the target changed during the pass, which is done again");
-                if commits == 0 {
-                    engine.starting_point(ctx, &again, options).await?;
-                } else {
-                    engine.resume(ctx, &again).await?;
-                }
-                stored = again;
-            }
-            Err(error) => return Err(error),
-        }
-        ctx.emit(Event::Phase(Phase::Planning));
-    }
-    if run.report.commits == 0 && !options.dry_run && engine.tracking != Tracking::None {
-        stored.repair_copy(ctx, engine).await;
-    }
-    Ok(())
-}
-
-impl Run<'_> {
-    async fn resolve_range(&self, stored: &Stored, progress: &mut Progress) -> Result<Option<Range>> {
-        let (from, to, load) = (&self.options.from, &self.options.to, &self.engine.config.load);
-        if !self.options.has_range() {
-            return Ok(None);
-        }
-        if progress.watermark_type.is_none() {
-            progress.watermark_type = match &load.watermark_type {
-                Some(name) => Some(name.clone()),
-                None => survey(self.ctx, self.engine, &stored.target, false).await?.watermark_type,
-            };
-        }
-        let codec = self.engine.plugins.codec(progress.watermark_type.as_ref().ok_or_else(type_unknown)?, load)?;
-        let just_below = |flag: &str, text: &Option<String>| {
-            let mark = text.as_ref().map(|text| codec.parse(text)).transpose();
-            Ok::<_, Error>(mark.map_err(|error| error.into_usage().at(format!("`{flag}`")))?.map(|mark| mark - 1))
-        };
-        let range = Range { after: just_below("--from", from)?, through: just_below("--to", to)? };
-        if range.through.is_some() && range.through <= range.after {
-            return Err(Error::config("`--to` is not after `--from`")
-                .with_hint("`--from` is inclusive, and `--to` is exclusive"));
-        }
-        if self.engine.tracking == Tracking::Watermark && progress.identity.is_none() {
-            self.ctx.warn("the pipeline has no mark yet, and a backfill sets none");
-        } else if progress.mark.is_some() && range.after >= progress.mark {
-            self.ctx
-                .warn("`--from` is above the mark, and a backfill stops at the mark; a plain run loads what is newer");
-        }
-        Ok(Some(range))
+        outcome
     }
 
-    /// Plans the next pass. `progress` loses what the plan shows to be of no use.
-    async fn plan(&mut self, runner: &Runner, progress: &mut Progress) -> Result<(Step, Option<Reduction>)> {
-        let (ctx, engine) = (self.ctx, self.engine);
-        // A refresh and a backfill are one commit, and a dry run has no commits to step between.
-        let is_backfill = self.range.is_some() && engine.tracking == Tracking::Watermark;
-        let size = engine
-            .config
-            .load
-            .step
-            .as_ref()
-            .filter(|_| !self.options.full_refresh && !is_backfill && !self.options.dry_run);
+    /// `load.step`, unless this run takes no steps: a refresh and a backfill are one commit, and a dry run makes none.
+    fn step_size(&self) -> Option<String> {
+        let is_backfill = self.kind.range.is_some() && self.engine.position == Position::Watermark;
+        if self.options.full_refresh || is_backfill || self.options.dry_run {
+            return None;
+        }
+        self.engine.config.load.step.clone()
+    }
+
+    /// Plans the next pass. The progress loses what the plan shows to be of no use.
+    async fn plan(&mut self, runner: &Runner) -> Result<Step> {
+        let Self { ctx, engine, .. } = *self;
         loop {
-            let range = self.range.map(|range| Range { after: range.after.max(self.steps.done), ..range });
-            let mut demand = engine.demand(progress, range, self.now)?;
-            let step = match size {
-                Some(files) if engine.tracking == Tracking::Files => {
+            let range = self.kind.range.map(|range| MarkRange { after: range.after.max(self.steps.done), ..range });
+            let mut demand = engine.demand(&self.progress, range, self.now)?;
+            let step = match self.step_size() {
+                Some(files) if engine.position == Position::Files => {
                     demand.request.most_files = files.trim().replace('_', "").parse().ok();
                     Step::whole(ctx, engine, demand).await?
                 }
-                Some(size) => self.steps.next(ctx, engine, runner, demand, size).await?,
+                Some(size) => self.steps.next(ctx, engine, runner, demand, &size).await?,
                 None => Step::whole(ctx, engine, demand).await?,
             };
-            let reduction =
-                (engine.config.write_mode() == WriteMode::Merge).then(|| engine.reduction(&step.plan)).transpose()?;
-            match engine.usable(progress, &step.plan, reduction.as_ref().map(|reduction| &reduction.keys[..]))? {
-                Some(less) => *progress = less,
-                None => return Ok((step, reduction)),
+            match engine.without_useless_memory(&self.progress, &step.plan)? {
+                Some(less) => self.progress = less,
+                None => return Ok(step),
             }
         }
     }
 
-    /// Does one pass, and tells whether another must follow. After a failure, `progress` is where it started.
-    async fn pass(
-        &mut self,
-        runner: &Runner,
-        stored: &Stored,
-        progress: &mut Progress,
-        committed: &Progress,
-    ) -> Result<bool> {
-        let (ctx, engine) = (self.ctx, self.engine);
-        let (step, reduction) = self.plan(runner, progress).await?;
+    /// Does one pass. After a failure, the progress is where it started.
+    async fn pass(&mut self, runner: &Runner) -> Result<Left> {
+        let Self { ctx, engine, .. } = *self;
+        let step = self.plan(runner).await?;
         let pass =
-            Pass { ctx, engine, runner, target: &stored.target, progress, range: self.range, refresh: self.refresh };
-        let staged = pass.stage(&step, reduction).await.and_then(|staged| ctx.check_cancelled().map(|()| staged));
-        let mut staged = match staged {
+            Pass { ctx, engine, runner, kind: &self.kind, target: &self.stored.target, progress: &self.progress };
+        let staged = pass.stage(step).await.and_then(|staged| ctx.check_cancelled().map(|()| staged));
+        let Staged { step, commit, changes_target, mut progress, notes, rows, counts, splits, again } = match staged {
             Ok(staged) => staged,
             Err(error) => {
                 runner.discard(ctx, &[]).await;
                 return Err(error);
             }
         };
-        let has_moved = engine.tracking != Tracking::None && staged.progress != *committed;
-        let keeps_state = engine.tracking != Tracking::None && (self.range.is_none() || progress.identity.is_some());
-        match staged.commit.take().filter(|_| staged.changes_target || (has_moved && keeps_state)) {
-            Some(commit) => {
-                staged.progress.identity = keeps_state.then(|| step.plan.identity.clone());
-                staged.progress.unwritten = staged.unwritten.clone();
-                if staged.saw_columns {
-                    staged.progress.column_uses = Some(engine.column_uses()?);
-                }
-                self.commit(runner, stored, commit, &staged, keeps_state).await?;
+
+        let has_moved = self.keeps_state() && progress != self.committed;
+        match commit {
+            Some(commit) if changes_target || has_moved => {
+                progress.identity = self.keeps_state().then(|| step.plan.identity.clone());
+                notes.record(&mut progress);
+                self.commit(runner, commit, &progress, rows.loaded).await?;
             }
-            None => runner.discard(ctx, &[]).await,
+            _ => runner.discard(ctx, &[]).await,
         }
 
-        self.report.rows += self.steps.count_once(&step, &staged.splits, staged.rows);
-        self.report.target += staged.counts;
-        if let (Some(format), Some(window)) = (&engine.config.load.watermark_format, &step.demand.request.window) {
-            let column = window.column.as_ref().or(window.expression.as_ref());
-            let [prior, new] = [engine.mark_text(progress)?, engine.mark_text(&staged.progress)?]
-                .map(|mark| mark.unwrap_or_else(|| "none".into()));
-            tracing::debug!(column, format, prior, new, "parsed the watermark");
-        }
-        if step.through.is_some() {
-            self.steps.learn(&step.plan.splits, &staged.splits);
-            self.steps.done = step.through;
-        }
-        *progress = staged.progress;
-        Ok(staged.again || step.through.is_some())
+        self.report.rows += self.steps.count_once(&step, &splits, rows);
+        self.report.target += counts;
+        self.steps.complete(&step, &splits);
+        self.log_marks(&progress)?;
+        self.progress = progress;
+        Ok(if again || step.demand.step_end.is_some() { Left::More } else { Left::Nothing })
     }
 
-    async fn commit(
-        &mut self,
-        runner: &Runner,
-        stored: &Stored,
-        mut commit: Commit,
-        staged: &Staged,
-        keeps_state: bool,
-    ) -> Result<()> {
-        let (ctx, engine) = (self.ctx, self.engine);
+    /// A backfill before the first run sets no state, since the rows outside its range are not loaded.
+    fn keeps_state(&self) -> bool {
+        self.engine.position.is_incremental() && (self.kind.range.is_none() || self.progress.identity.is_some())
+    }
+
+    async fn commit(&mut self, runner: &Runner, mut commit: Commit, progress: &Progress, loaded: u64) -> Result<()> {
+        let Self { ctx, engine, .. } = *self;
         if !self.options.dry_run {
             ctx.emit(Event::Phase(Phase::Committing));
-            let (by, rows) = (if self.refresh { "full refresh" } else { BY_RUN }, staged.rows.loaded);
-            let state = keeps_state
-                .then(|| stored.successor(engine, engine.tracking, &staged.progress, by, rows))
-                .transpose()?;
-            if engine.leaves_marker(stored) {
-                commit.state = Some(stored.successor(engine, Tracking::None, &Progress::default(), by, rows)?.record);
+            let author = if self.kind.is_refresh { Author::FullRefresh } else { Author::Run };
+            let successor =
+                |tracking, progress| self.stored.successor(engine.owner(), tracking, progress, &author, loaded);
+            let state = self.keeps_state().then(|| successor(engine.position.tracking(), progress)).transpose()?;
+            let no_progress = Progress::default();
+            if engine.leaves_marker(&self.stored) {
+                commit.state = Some(successor(Tracking::None, &no_progress)?.record);
             }
             let receipts = commit.receipts.clone();
-            let outcome = stored.commit(ctx, engine, commit, state.as_ref()).await;
+            let outcome = self.stored.commit(ctx, engine.owner(), commit, state.as_ref()).await;
             // After any other error the commit may have landed, so its files stay.
             let is_lost = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict);
             runner.discard(ctx, if is_lost { &[] } else { &receipts }).await;
@@ -246,8 +262,21 @@ impl Run<'_> {
             self.report.committed = true;
             ctx.emit(Event::Committed);
         }
-        self.report.watermark.new = engine.position(&staged.progress)?;
-        self.refresh = false;
+        self.report.watermark.new = engine.position_text(progress)?;
+        if self.kind.is_refresh {
+            self.kind = RunKind { write: engine.write.clone(), range: self.kind.range, is_refresh: false };
+        }
+        Ok(())
+    }
+
+    /// Shows in the log what a format made of the watermark.
+    fn log_marks(&self, next: &Progress) -> Result<()> {
+        let load = &self.engine.config.load;
+        let Some(format) = &load.watermark_format else { return Ok(()) };
+        let column = load.watermark_column.as_ref().or(load.watermark_expression.as_ref());
+        let prior = self.engine.owner().mark_text(&self.progress)?.unwrap_or_else(|| "none".into());
+        let new = self.engine.owner().mark_text(next)?.unwrap_or_else(|| "none".into());
+        tracing::debug!(column, format, prior, new, "parsed the watermark");
         Ok(())
     }
 }

@@ -9,15 +9,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
-use super::plugins::Plugins;
 use super::remote::Remote;
 use super::scratch::Scratch;
 use super::threads;
+use crate::plugins::Plugins;
 use crate::sink::Receipt;
 use crate::{Context, Error, ErrorKind, Event, Result};
 
 /// What a task finds in the process that runs it.
-pub(crate) struct Workplace {
+pub(crate) struct Worker {
     pub plugins: Plugins,
     pub scratch: Arc<Scratch>,
     /// Count, but stage nothing.
@@ -33,7 +33,7 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
 
     fn run(
         &self,
-        place: &Workplace,
+        worker: &Worker,
         ctx: &Context,
         task: Self::Task,
     ) -> impl Future<Output = Result<Self::Output>> + Send;
@@ -51,19 +51,19 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
 
 /// Runs the jobs that lead to one commit, and keeps track of what they staged.
 pub(crate) struct Runner {
-    pub place: Arc<Workplace>,
+    pub worker: Arc<Worker>,
     remote: Option<Remote>,
     staged: Mutex<Vec<Receipt>>,
 }
 
 impl Runner {
-    pub fn new(place: Workplace, remote: Option<Remote>) -> Self {
-        Self { place: Arc::new(place), remote, staged: Mutex::default() }
+    pub fn new(worker: Worker, remote: Option<Remote>) -> Self {
+        Self { worker: Arc::new(worker), remote, staged: Mutex::default() }
     }
 
     pub fn local(ctx: &Context, plugins: &Plugins, dry_run: bool) -> Self {
         let scratch = Arc::new(Scratch::local(ctx.memory() / 4));
-        Self::new(Workplace { plugins: plugins.clone(), scratch, dry_run }, None)
+        Self::new(Worker { plugins: plugins.clone(), scratch, dry_run }, None)
     }
 
     /// How many tasks run at once.
@@ -111,31 +111,35 @@ impl Runner {
         let queue = Arc::new(Mutex::new(tasks.into_iter().enumerate()));
         let (sender, mut outputs) = mpsc::unbounded_channel();
         let start = |_| {
-            let (job, place, ctx) = (job.clone(), self.place.clone(), ctx.clone());
+            let (job, worker, ctx) = (job.clone(), self.worker.clone(), ctx.clone());
             let (queue, sender) = (queue.clone(), sender.clone());
             let next_task = move || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
             threads::spawn(async move {
                 while let Some((index, task)) = next_task() {
                     ctx.check_cancelled()?;
-                    let output = job.run(&place, &ctx, serde_json::from_slice(&task).map_err(Error::internal)?).await?;
+                    let output =
+                        job.run(&worker, &ctx, serde_json::from_slice(&task).map_err(Error::internal)?).await?;
                     sender.send((index, output)).map_err(|_| Error::cancelled())?;
                 }
                 Ok(())
             })
         };
-        let mut workers: FuturesUnordered<_> = (0..thread_count).map(start).collect();
+        let mut running: FuturesUnordered<_> = (0..thread_count).map(start).collect();
         drop(sender);
 
         let mut failure: Option<Error> = None;
         loop {
             let outcome = tokio::select! {
                 Some((index, output)) = outputs.recv() => accept(index, output),
-                Some(outcome) = workers.next() => outcome,
+                Some(outcome) = running.next() => outcome,
                 else => return failure.map_or(Ok(()), Err),
             };
             if let Err(error) = outcome {
                 ctx.cancellation().cancel();
-                failure = failure.filter(|first| first.kind() != ErrorKind::Cancelled).or(Some(error));
+                // The first real failure is the cause. The others only follow from cancelling.
+                if failure.as_ref().is_none_or(|first| first.kind() == ErrorKind::Cancelled) {
+                    failure = Some(error);
+                }
             }
         }
     }
@@ -152,7 +156,7 @@ impl Runner {
         }
         unused.retain(|receipt| !kept.contains(receipt));
         let ctx = ctx.clone().with_cancellation(Default::default());
-        if let Err(error) = self.place.plugins.sink.discard(&ctx, &unused).await {
+        if let Err(error) = self.worker.plugins.sink.discard(&ctx, &unused).await {
             tracing::debug!(kind = ?error.kind(), "staged files were left behind");
         }
     }

@@ -6,8 +6,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use serde::{Deserialize, Serialize};
 
+use super::batches;
 use super::transform::{Origin, Transformer};
-use super::{batches, wire};
 use crate::Result;
 use crate::config::Transform;
 use crate::source::EXPRESSION_COLUMN;
@@ -15,19 +15,19 @@ use crate::types::{self, Binding, counterparts, join, position, same_name, stora
 
 /// What is settled about the columns before any split is read.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Rules {
+pub(crate) struct ColumnRules {
     /// The target's columns. None for a target that is new or refreshed.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     pub target: Fields,
     /// The paths whose text is parsed into another type.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     pub parsed: Fields,
     /// The source columns whose types the config or the target decide, with their bindings.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     pub bound: Fields,
     /// The watermark column with its planned type, which wins over text. So a source can deliver finer or odder values
     /// than that type holds.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     pub planned_watermark: Fields,
     /// Source columns that are not written.
     pub hidden: Vec<String>,
@@ -38,13 +38,13 @@ pub(crate) struct Rules {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Shape {
     /// The source's columns, with their bindings.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     pub seen: Fields,
     /// The transform's columns.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     pub output: Fields,
     /// The target's columns and then the new ones, with those that have had no value yet.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     pub joined: Fields,
 }
 
@@ -90,7 +90,7 @@ fn declare_inside(parent: &FieldRef, path: &str, declared: &Field) -> FieldRef {
     Arc::new(parent.as_ref().clone().with_data_type(data_type))
 }
 
-impl Rules {
+impl ColumnRules {
     /// `watermark` is the top-level watermark column, as the source's plan has it.
     pub fn new(
         target: Option<&Schema>,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::runner::Workplace;
+use super::runner::Worker;
 use super::threads;
 use crate::sink::{Receipt, Sink, StageRequest, WriteKind};
 use crate::{Context, Error, Result};
@@ -24,6 +24,7 @@ pub(crate) struct Destination {
 
 /// Stages batches, in one call of the sink for as long as their schema stays the same.
 pub(crate) struct Stager {
+    /// `None` in a dry run.
     sink: Option<Arc<dyn Sink>>,
     ctx: Context,
     destination: Destination,
@@ -41,9 +42,9 @@ struct Call {
 }
 
 impl Stager {
-    pub fn new(place: &Workplace, ctx: &Context, destination: &Destination) -> Self {
+    pub fn new(worker: &Worker, ctx: &Context, destination: &Destination) -> Self {
         Self {
-            sink: (!place.dry_run).then(|| place.plugins.sink.clone()),
+            sink: (!worker.dry_run).then(|| worker.plugins.sink.clone()),
             ctx: ctx.clone(),
             destination: destination.clone(),
             changes: false,
@@ -66,7 +67,7 @@ impl Stager {
     }
 
     pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        let Some(sink) = self.sink.clone().filter(|_| batch.num_rows() > 0) else { return Ok(()) };
+        let (Some(sink), 1..) = (self.sink.clone(), batch.num_rows()) else { return Ok(()) };
         if self.open.as_ref().is_some_and(|call| &call.schema != batch.schema_ref()) {
             self.close().await?;
         }
@@ -99,9 +100,9 @@ impl Stager {
         let (request, ctx, changes) =
             (StageRequest { snapshot, kind, schema: schema.clone() }, self.ctx.clone(), self.changes);
         let work = async move {
-            match sink.editor().filter(|_| changes) {
-                Some(editor) => editor.stage_changes(&ctx, &request, batches.fuse().boxed()).await,
-                None => sink.stage(&ctx, &request, batches.fuse().boxed()).await,
+            match sink.editor() {
+                Some(editor) if changes => editor.stage_changes(&ctx, &request, batches.fuse().boxed()).await,
+                _ => sink.stage(&ctx, &request, batches.fuse().boxed()).await,
             }
         };
         Call { schema, sender, receipt: if self.own_thread { threads::spawn(work).boxed() } else { work.boxed() } }
@@ -136,7 +137,9 @@ impl Stager {
             drop(sender);
             self.receipts.extend(receipt.await);
         }
-        if let Some(sink) = self.sink.filter(|_| !self.receipts.is_empty()) {
+        if let Some(sink) = self.sink
+            && !self.receipts.is_empty()
+        {
             let _ = sink.discard(&self.ctx.with_cancellation(Default::default()), &self.receipts).await;
         }
     }

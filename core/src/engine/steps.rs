@@ -10,7 +10,7 @@ use super::runner::Runner;
 use super::scan::{Goal, SplitReport, scan};
 use crate::source::{Plan, Split};
 use crate::types::{join, storable_fields};
-use crate::watermark::Mark;
+use crate::watermark::{Mark, Window};
 use crate::{Context, Result, RowCounts};
 
 /// What a run has learnt of its splits, so that a step reads only those that reach into it.
@@ -18,13 +18,22 @@ use crate::{Context, Result, RowCounts};
 pub(super) struct Steps {
     /// The upper bound of the last step.
     pub done: Option<Mark>,
-    /// For each split, its lowest watermark above the last step that read it, and its highest.
-    spans: HashMap<u128, (Option<Mark>, Option<Mark>)>,
+    /// For each split, the watermarks that it has above the last step that read it.
+    spans: HashMap<SplitId, Span>,
     watermark_type: Option<String>,
     /// The splits whose bad rows are in the report.
-    counted: HashSet<u128>,
+    counted: HashSet<SplitId>,
     /// The columns of all that was surveyed, so that the first step does not fix a type that a later one outgrows.
     seen: Fields,
+}
+
+type SplitId = u128;
+
+/// The lowest and the highest of some watermarks.
+#[derive(Debug, Clone, Copy)]
+struct Span {
+    lowest: Option<Mark>,
+    highest: Option<Mark>,
 }
 
 /// What one pass reads.
@@ -33,19 +42,25 @@ pub(super) struct Step {
     pub plan: Plan,
     /// For each split, whether to read it.
     pub wanted: Vec<bool>,
-    /// The upper bound, if more steps follow.
-    pub through: Option<Mark>,
 }
 
-fn identity(split: &Split) -> u128 {
+fn id_of(split: &Split) -> SplitId {
     xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(split).unwrap_or_default())
+}
+
+/// The last mark of a step of `size` that follows `start`. If it would be empty, it begins at `lowest` instead.
+fn step_end(start: Option<Mark>, lowest: Mark, size: Mark) -> Mark {
+    match start.map(|start| start.saturating_add(size)) {
+        Some(end) if end >= lowest => end,
+        _ => lowest.saturating_add(size - 1),
+    }
 }
 
 impl Step {
     /// The whole of what is demanded.
     pub async fn whole(ctx: &Context, engine: &Engine, demand: Demand) -> Result<Self> {
         let plan = engine.plan(ctx, &demand.request).await?;
-        Ok(Self { demand, wanted: vec![true; plan.splits.len()], plan, through: None })
+        Ok(Self { demand, wanted: vec![true; plan.splits.len()], plan })
     }
 }
 
@@ -60,56 +75,49 @@ impl Steps {
         size: &str,
     ) -> Result<Step> {
         let Some(window) = demand.request.window.clone() else { return Step::whole(ctx, engine, demand).await };
-        let start = self.done.max(demand.bounds.mark).max(window.after);
+        let start = self.done.max(demand.thresholds.mark).max(window.after);
         let mut ahead = demand.clone();
         ahead.request.stepping = true;
-        ahead.request.window.iter_mut().for_each(|window| window.after = start);
+        ahead.request.window = Some(Window { after: start, ..window.clone() });
         let plan = engine.plan(ctx, &ahead.request).await?;
-        let (lowest, highest) = match plan.lowest {
-            Some(lowest) => (Some(lowest), plan.ceiling),
+        let left = match plan.lowest {
+            Some(lowest) => Span { lowest: Some(lowest), highest: plan.ceiling },
             None => self.survey(ctx, engine, runner, ahead.clone(), &plan).await?,
         };
 
         demand.unwritten = join(&demand.unwritten, &self.seen);
-        let job = engine.scan_job(&ahead, &plan, None, Goal::Survey)?;
-        let name = window.watermark_type.clone().or(self.watermark_type.clone());
-        let name = name.or_else(|| job.watermark.and_then(|(reading, _)| reading.intended_type()));
-        let (Some(lowest), Some(name)) = (lowest, name) else { return Step::whole(ctx, engine, demand).await };
-        let codec = engine.plugins.codec(&name, &engine.config.load)?;
-        let size = codec.distance(size).map_err(|error| error.at("`load.step`"))?.max(1);
-        let through = match start.map(|start| start.saturating_add(size)) {
-            Some(through) if through >= lowest => through,
-            _ => lowest.saturating_add(size - 1),
+        let planned_type = engine.scan_job(&ahead, &plan, None, Goal::Survey)?.watermark;
+        let planned_type = planned_type.and_then(|spec| spec.intended_type());
+        let watermark_type = window.watermark_type.clone().or(self.watermark_type.clone()).or(planned_type);
+        let (Some(lowest), Some(watermark_type)) = (left.lowest, watermark_type) else {
+            return Step::whole(ctx, engine, demand).await;
         };
-        let ends = [highest, window.through, window.now.and_then(|now| codec.clock(now))];
-        if ends.into_iter().flatten().any(|end| through >= end) {
+        let codec = engine.plugins.codec(&watermark_type, &engine.config.load)?;
+        let size = codec.distance(size).map_err(|error| error.at("`load.step`"))?.max(1);
+        let end = step_end(start, lowest, size);
+        let limits = [left.highest, window.through, window.now.and_then(|now| codec.clock(now))];
+        let is_last = limits.into_iter().flatten().any(|limit| end >= limit);
+        if is_last {
             return Step::whole(ctx, engine, demand).await;
         }
 
+        demand.step_end = Some(end);
         // Only a source that finds the lowest value itself is told the upper bound. Others keep their ledger that way.
-        let bounded = |demand: &mut Demand| {
-            demand
-                .request
-                .window
-                .iter_mut()
-                .for_each(|window| (window.through, window.watermark_type) = (Some(through), Some(name.clone())));
-        };
         if plan.lowest.is_some() {
-            bounded(&mut demand);
-            return Ok(Step { through: Some(through), ..Step::whole(ctx, engine, demand).await? });
+            demand.request.window = Some(Window { through: Some(end), watermark_type: Some(watermark_type), ..window });
+            return Step::whole(ctx, engine, demand).await;
         }
-        let plan = if start == window.after { plan } else { engine.plan(ctx, &demand.request).await? };
-        let reaches_in = |split: &Split| match self.spans.get(&identity(split)) {
-            Some((lowest, highest)) => {
-                lowest.is_some_and(|lowest| lowest <= through) || (start != window.after && *highest > window.after)
-            }
+        let overlaps = start != window.after;
+        let plan = if overlaps { engine.plan(ctx, &demand.request).await? } else { plan };
+        let reaches_in = |split: &Split| match self.spans.get(&id_of(split)) {
+            Some(span) => span.lowest.is_some_and(|lowest| lowest <= end) || (overlaps && span.highest > window.after),
             None => true,
         };
         let wanted = plan.splits.iter().map(reaches_in).collect();
-        Ok(Step { demand, plan, wanted, through: Some(through) })
+        Ok(Step { demand, plan, wanted })
     }
 
-    /// The lowest and highest watermark ahead. It reads the splits that it has not met yet.
+    /// The watermarks that lie ahead. It reads the splits that it has not met yet.
     async fn survey(
         &mut self,
         ctx: &Context,
@@ -117,11 +125,12 @@ impl Steps {
         runner: &Runner,
         mut ahead: Demand,
         plan: &Plan,
-    ) -> Result<(Option<Mark>, Option<Mark>)> {
+    ) -> Result<Span> {
+        // In an empty window every row ahead is beyond it, and a scan reports the lowest of those.
         let start = ahead.request.window.as_ref().and_then(|window| window.after);
-        ahead.request.window.iter_mut().for_each(|window| window.through = Some(start.unwrap_or(Mark::MIN)));
+        ahead.step_end = Some(start.unwrap_or(Mark::MIN));
         let is_known = |split: &Split| {
-            self.spans.get(&identity(split)).is_some_and(|(lowest, _)| lowest.is_none() || *lowest > start)
+            self.spans.get(&id_of(split)).is_some_and(|span| span.lowest.is_none() || span.lowest > start)
         };
         let wanted: Vec<_> = plan.splits.iter().map(|split| !is_known(split)).collect();
         let job = engine.scan_job(&ahead, plan, None, Goal::Survey)?;
@@ -129,23 +138,27 @@ impl Steps {
         self.watermark_type = self.watermark_type.take().or(scanned.tally.watermark_type);
         self.seen = join(&self.seen, &storable_fields(&scanned.shape.seen)?);
         self.learn(&plan.splits, &scanned.splits);
-        let spans = || plan.splits.iter().filter_map(|split| self.spans.get(&identity(split)));
-        Ok((spans().filter_map(|span| span.0).min(), spans().filter_map(|span| span.1).max()))
+        let spans = || plan.splits.iter().filter_map(|split| self.spans.get(&id_of(split)));
+        Ok(Span {
+            lowest: spans().filter_map(|span| span.lowest).min(),
+            highest: spans().filter_map(|span| span.highest).max(),
+        })
     }
 
     /// The counts of a step, less the bad rows that belong to no step, and that another one counts.
     pub fn count_once(&mut self, step: &Step, reports: &[SplitReport], mut counts: RowCounts) -> RowCounts {
-        if step.through.is_none() && self.done.is_none() {
+        let step_end = step.demand.step_end;
+        if step_end.is_none() && self.done.is_none() {
             return counts;
         }
         // A source that is told the bounds delivers its bad watermarks with every step, the last one included.
-        let is_told = step.through.is_some()
-            && step.demand.request.window.as_ref().is_some_and(|window| window.through == step.through);
+        let window = step.demand.request.window.as_ref();
+        let is_told = step_end.is_some() && window.is_some_and(|window| window.through == step_end);
         for (split, report) in step.plan.splits.iter().zip(reports).filter(|(_, report)| report.outcome.read) {
             let mut repeats = report.bad;
             if is_told {
                 repeats.malformed = 0;
-            } else if self.counted.insert(identity(split)) {
+            } else if self.counted.insert(id_of(split)) {
                 continue;
             }
             counts.null_watermark -= repeats.null_watermark;
@@ -156,8 +169,31 @@ impl Steps {
         counts
     }
 
-    pub fn learn(&mut self, splits: &[Split], reports: &[SplitReport]) {
-        let read = splits.iter().zip(reports).filter(|(_, report)| report.outcome.read);
-        self.spans.extend(read.map(|(split, report)| (identity(split), (report.beyond, report.outcome.highest))));
+    /// Notes that `step` is done.
+    pub fn complete(&mut self, step: &Step, reports: &[SplitReport]) {
+        if step.demand.step_end.is_some() {
+            self.learn(&step.plan.splits, reports);
+            self.done = step.demand.step_end;
+        }
+    }
+
+    fn learn(&mut self, splits: &[Split], reports: &[SplitReport]) {
+        for (split, report) in splits.iter().zip(reports).filter(|(_, report)| report.outcome.read) {
+            self.spans.insert(id_of(split), Span { lowest: report.beyond, highest: report.outcome.highest });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_follows_the_last_one_unless_it_would_be_empty() {
+        assert_eq!(step_end(Some(100), 105, 10), 110);
+        assert_eq!(step_end(Some(100), 110, 10), 110);
+        assert_eq!(step_end(Some(100), 111, 10), 120);
+        assert_eq!(step_end(None, 7, 1), 7);
+        assert_eq!(step_end(Some(Mark::MAX - 1), Mark::MAX, 10), Mark::MAX);
     }
 }

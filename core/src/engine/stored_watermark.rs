@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::{batches, wire};
+use super::batches;
 use crate::Result;
 use crate::config::PipelineConfig;
 use crate::types::{self, storable_fields};
@@ -12,7 +12,7 @@ use crate::types::{self, storable_fields};
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StoredWatermark {
     /// The target's top-level column that is, or holds, the watermark.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     column: Fields,
     /// The watermark's dotted path in the target.
     pub path: String,

@@ -6,25 +6,22 @@ use arrow::array::{Array, ArrayRef, Decimal128Array, RecordBatch, new_null_array
 use arrow::datatypes::{DataType, Fields};
 use serde::{Deserialize, Serialize};
 
-use super::plugins::Plugins;
 use super::transform::{Origin, Sql};
-use super::wire;
 use crate::config::Load;
+use crate::plugins::Plugins;
 use crate::source::EXPRESSION_COLUMN;
+use crate::state::REDEFINE_HINT;
 use crate::types::text::excerpt;
 use crate::types::{self, Converter};
 use crate::watermark::{Mark, WatermarkCodec, Window, infer_type};
-use crate::{Context, Error, Result};
-
-/// The hint of every refusal that a changed watermark causes.
-pub(crate) const REDEFINE_HINT: &str = "change it back; or give the mark in the new terms with `highwater state set FILE VALUE`; or reload with `--full-refresh`";
+use crate::{Context, Error, Result, codes};
 
 /// How a pipeline's watermark is read.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Reading {
+pub(crate) struct WatermarkSpec {
     pub window: Window,
     /// The type that the column is meant to have, if the config or the source's plan says so. It has one field or none.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     pub intended: Fields,
 }
 
@@ -37,21 +34,36 @@ pub(crate) struct Marks {
 }
 
 pub(crate) struct TypedWatermark<'a> {
-    reading: &'a Reading,
+    spec: &'a WatermarkSpec,
     load: &'a Load,
     plugins: &'a Plugins,
     expression: Option<Sql>,
-    /// The type and its codec, once a value was seen.
-    pub typed: Option<(String, Arc<dyn WatermarkCodec>)>,
+    /// Known once a value was seen.
+    pub typed: Option<WatermarkType>,
 }
 
-/// How far behind the mark a window starts, counting the mark itself.
-pub(crate) fn reach(load: &Load, codec: &dyn WatermarkCodec) -> Result<Mark> {
+/// A `watermark_type`, and its codec.
+#[derive(Clone)]
+pub(crate) struct WatermarkType {
+    pub name: String,
+    pub codec: Arc<dyn WatermarkCodec>,
+}
+
+/// How far below the mark a window starts: the lookback, and one more if the mark itself is read again.
+pub(crate) fn overlap(load: &Load, codec: &dyn WatermarkCodec) -> Result<Mark> {
     match &load.watermark_lookback {
         Some(lookback) => {
             Ok(codec.distance(lookback).map_err(|error| error.at("`load.watermark_lookback`"))?.saturating_add(1))
         }
         None => Ok(load.watermark_inclusive.into()),
+    }
+}
+
+/// `load.watermark_expression`, unless there is none or the source evaluates it.
+pub(crate) fn own_expression(load: &Load, plugins: &Plugins) -> Result<Option<Sql>> {
+    match &load.watermark_expression {
+        Some(sql) if !plugins.source.evaluates_expression() => Sql::new("load.watermark_expression", sql).map(Some),
+        _ => Ok(None),
     }
 }
 
@@ -64,7 +76,7 @@ pub(crate) fn common_type(a: &str, b: &str) -> Option<String> {
     }
 }
 
-impl Reading {
+impl WatermarkSpec {
     /// The column or expression, for messages.
     pub fn name(&self) -> &str {
         self.window.column.as_deref().or(self.window.expression.as_deref()).unwrap_or_default()
@@ -87,14 +99,13 @@ impl Reading {
 }
 
 impl<'a> TypedWatermark<'a> {
-    pub fn new(reading: &'a Reading, load: &'a Load, plugins: &'a Plugins) -> Result<Self> {
-        let sql = reading.window.expression.as_ref().filter(|_| !plugins.source.evaluates_expression());
-        let expression = sql.map(|sql| Sql::new("load.watermark_expression", sql)).transpose()?;
-        Ok(Self { reading, load, plugins, expression, typed: None })
+    pub fn new(spec: &'a WatermarkSpec, load: &'a Load, plugins: &'a Plugins) -> Result<Self> {
+        let expression = own_expression(load, plugins)?;
+        Ok(Self { spec, load, plugins, expression, typed: None })
     }
 
     pub fn evaluate(&mut self, ctx: &Context, batch: &RecordBatch, origin: &Origin) -> Result<Marks> {
-        let raw = match (&mut self.expression, &self.reading.window.column) {
+        let raw = match (&mut self.expression, &self.spec.window.column) {
             (Some(sql), _) => Some(sql.evaluate(batch, origin)?),
             (None, column) => {
                 let name = column.as_deref().unwrap_or(EXPRESSION_COLUMN);
@@ -105,19 +116,22 @@ impl<'a> TypedWatermark<'a> {
         if raw.logical_null_count() == raw.len() {
             return Ok(Marks { parsed: Decimal128Array::new_null(raw.len()), raw });
         }
-        let name = self.reading.name();
-        let intended = self.reading.intended.first().map(|field| field.data_type());
+        let name = self.spec.name();
+        let intended = self.spec.intended.first().map(|field| field.data_type());
         // Text and native times are parsed as they are, so that the mark keeps digits that the column will not.
         let values = match intended {
             Some(to) if !raw.data_type().is_string() && !raw.data_type().is_temporal() => {
-                Converter::new(&self.reading.intended).column(&raw, to, name)?.0
+                Converter::new(&self.spec.intended).column(&raw, to, name)?.0
             }
             _ => raw.clone(),
         };
         let in_context = |error: Error| error.at(format!("the watermark `{name}`"));
         let codec = self.codec(intended.unwrap_or(values.data_type())).map_err(in_context)?;
         if self.load.watermark_format.is_some() && values.data_type().is_temporal() {
-            ctx.warn(format!("`load.watermark_format` is ignored, since `{name}` is a date or timestamp already"));
+            ctx.warn_as(
+                codes::UNUSED_SETTING,
+                format!("`load.watermark_format` is ignored, since `{name}` is a date or timestamp already"),
+            );
         }
         let parsed = codec.decode(values.as_ref()).map_err(in_context)?;
         if parsed.len() != raw.len() {
@@ -128,8 +142,10 @@ impl<'a> TypedWatermark<'a> {
 
     /// Refuses rows whose watermark, once it is stored as in `typed`, would no longer place them where `marks` do.
     pub fn check_stored(&self, typed: &RecordBatch, marks: &Marks, rows: &[u32]) -> Result<()> {
-        let (window, name) = (&self.reading.window, self.reading.name());
-        let (Some(stored), Some((_, codec))) = (types::column(typed, name), &self.typed) else { return Ok(()) };
+        let (window, name) = (&self.spec.window, self.spec.name());
+        let (Some(stored), Some(WatermarkType { codec, .. })) = (types::column(typed, name), &self.typed) else {
+            return Ok(());
+        };
         let cut = if matches!(stored.data_type(), DataType::Timestamp(..)) { 1000 } else { 1 };
         let agrees = |(stored, row): &(Option<Mark>, &u32)| {
             *stored > window.after
@@ -151,16 +167,17 @@ impl<'a> TypedWatermark<'a> {
             Some(configured) => configured,
             None => infer_type(data_type)?,
         };
-        let known = self.typed.as_ref().map(|(name, _)| name).or(self.reading.window.watermark_type.as_ref());
+        let known = self.typed.as_ref().map(|typed| &typed.name).or(self.spec.window.watermark_type.as_ref());
         let name = match known {
             None => wanted.to_owned(),
             Some(known) => common_type(known, wanted).ok_or_else(|| type_changed(known, wanted))?,
         };
         match &self.typed {
-            Some((current, codec)) if *current == name => Ok(codec.clone()),
+            Some(typed) if typed.name == name => Ok(typed.codec.clone()),
             _ => {
                 let codec = self.plugins.codec(&name, self.load)?;
-                Ok(self.typed.insert((name, codec)).1.clone())
+                self.typed = Some(WatermarkType { name, codec: codec.clone() });
+                Ok(codec)
             }
         }
     }

@@ -17,7 +17,7 @@ use super::{FileInfo, listing, reader};
 use crate::config::OnFileChange;
 use crate::source::{Cursor, Finish, Next, PlanRequest, Tracking};
 use crate::storage::Location;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, codes};
 
 const FORMAT: u64 = 1;
 
@@ -151,7 +151,10 @@ async fn by_name(
             ));
         }
         OnFileChange::Ignore => {
-            ctx.warn(format!("ignored {} that changed after being loaded", listing::some_of(&changed)));
+            ctx.warn_as(
+                codes::FILE_CHANGED,
+                format!("ignored {} that changed after being loaded", listing::some_of(&changed)),
+            );
             files.retain(|file| ledger.get(&file.name).is_none());
         }
         OnFileChange::Reload => {}
@@ -219,7 +222,10 @@ impl Draft {
 impl Pending {
     /// The entries of the new files whose every split was read.
     fn read_entries(&self, finish: &Finish<'_>) -> Entries {
-        let window = finish.request.window.as_ref().filter(|_| finish.request.tracking == Tracking::Watermark);
+        let window = match finish.request.tracking {
+            Tracking::Watermark => finish.request.window.as_ref(),
+            _ => None,
+        };
         // Pushdown may have hidden rows on either side of the window. Below it, its bound stands in for them.
         if window.is_some_and(|window| window.through.is_some()) {
             return Entries::new();

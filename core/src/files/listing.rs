@@ -12,7 +12,7 @@ use object_store::ObjectStoreExt;
 use super::pattern::{Filter, Verdict};
 use super::{FileInfo, version};
 use crate::storage::Location;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, codes};
 
 /// How many names a warning shows.
 const SAMPLES: usize = 3;
@@ -56,7 +56,7 @@ pub(super) async fn folder(ctx: &Context, root: &Location, filter: Filter) -> Re
     }
     if !found.others.is_empty() {
         found.others.sort_unstable();
-        ctx.warn(format!(
+        ctx.warn_as(codes::FILES_SKIPPED, format!(
             "{root}: skipped {} whose extension is not one of {}; a glob such as `*.txt` in `path` reads any extension",
             some_of(&found.others),
             found.filter.extensions.join(", "),
@@ -76,18 +76,16 @@ fn outputs_beside(ctx: &Context, root: &Location) -> Result<Vec<PathBuf>> {
     Ok(outputs.filter(|output| !real_root.starts_with(output)).collect())
 }
 
-/// Leaves out the files that changed within `min_age`.
-pub(super) fn keep_older(ctx: &Context, files: &mut Vec<FileInfo>, min_age: Duration) {
+/// Takes the files that changed within `min_age` out of `files`.
+pub(super) fn take_young(ctx: &Context, files: &mut Vec<FileInfo>, min_age: Duration) -> Vec<FileInfo> {
     let now = i128::from(chrono::Utc::now().timestamp_micros());
     let age = |file: &FileInfo| now - i128::from(file.modified);
     let is_ahead = |file: &&FileInfo| -age(file) > CLOCK_SKEW.as_micros() as i128;
     let ahead: Vec<_> = files.iter().filter(is_ahead).map(|file| file.name.clone()).collect();
     if !ahead.is_empty() {
-        ctx.warn(format!("`min_age` holds back {} dated in the future", some_of(&ahead)));
+        ctx.warn_as(codes::FILE_WAITS, format!("`min_age` holds back {} dated in the future", some_of(&ahead)));
     }
-    let is_old = |file: &FileInfo| age(file) >= min_age.as_micros() as i128;
-    files.iter().filter(|file| !is_old(file)).for_each(|file| ctx.note_waiting_file(&file.name));
-    files.retain(is_old);
+    files.extract_if(.., |file| age(file) < min_age.as_micros() as i128).collect()
 }
 
 /// Such as `5 files (a, b, c, ...)`.
@@ -184,7 +182,7 @@ impl Found {
         let metadata = match if is_link { fs::metadata(entry.path()) } else { entry.metadata() } {
             Ok(metadata) => metadata,
             Err(error) if is_link && error.kind() != io::ErrorKind::PermissionDenied => {
-                self.ctx.warn(format!("skipped {name}, a link that leads nowhere"));
+                self.ctx.warn_as(codes::FILES_SKIPPED, format!("skipped {name}, a link that leads nowhere"));
                 return Ok(());
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -211,7 +209,7 @@ impl Found {
                 trail.pop();
             }
         } else if !metadata.is_file() {
-            self.ctx.warn(format!("skipped {name}, which is a pipe, a socket or a device"));
+            self.ctx.warn_as(codes::FILES_SKIPPED, format!("skipped {name}, which is a pipe, a socket or a device"));
         } else if linked || is_link {
             self.linked.push((version::local_file(name, &metadata), real()?));
         } else {

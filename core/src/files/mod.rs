@@ -138,7 +138,20 @@ impl FileSet {
 
     /// The files that are old enough, by name. A file or folder that does not exist is an error. The folders that the
     /// pipeline itself writes are left out.
+    ///
+    /// It warns of files that are too young. In a source's `plan`, use [`list_for`](Self::list_for).
     pub async fn list(&self, ctx: &Context) -> Result<Vec<FileInfo>> {
+        let mut unused = Plan::new("");
+        let files = self.list_for(ctx, &mut unused).await?;
+        if !unused.waiting.is_empty() {
+            let names: Vec<_> = unused.waiting.into_iter().map(|file| file.name).collect();
+            ctx.warn_as(crate::codes::FILE_LEFT_OUT, format!("`min_age` holds back {}", listing::some_of(&names)));
+        }
+        Ok(files)
+    }
+
+    /// Like [`list`](Self::list), but the files that are too young become the plan's [`waiting`](Plan::waiting) ones.
+    pub async fn list_for(&self, ctx: &Context, plan: &mut Plan) -> Result<Vec<FileInfo>> {
         let glob = self.glob();
         let alone = if glob.is_none() { listing::alone(ctx, &self.path).await? } else { None };
         self.is_file.store(alone.is_some(), Ordering::Relaxed);
@@ -149,18 +162,18 @@ impl FileSet {
         if files.is_empty() && glob.is_some() {
             ctx.warn(format!("no file matches {}", self.path));
         }
-        if let Some(min_age) = self.min_age {
-            listing::keep_older(ctx, &mut files, min_age);
-        }
         files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        if let Some(min_age) = self.min_age {
+            plan.waiting = listing::take_young(ctx, &mut files, min_age);
+        }
         Ok(files)
     }
 
     /// [Lists](Self::list) the files and [tracks](Plan::track_files) them. Returns a plan without splits, and the files
     /// that need reading.
     pub async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<(Plan, Vec<FileInfo>)> {
-        let listed = self.list(ctx).await?;
         let mut plan = Plan::new(self.identity());
+        let listed = self.list_for(ctx, &mut plan).await?;
         let unread = plan.track_files(ctx, request, Some(self.root()), listed).await?;
         Ok((plan, unread))
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Pipeline;
 use crate::config::{Load, LoadMode, PipelineConfig, PluginConfig, Runtime, Transform, Write};
-use crate::engine::{Engine, Plugins};
+use crate::engine::Engine;
+use crate::plugins::Plugins;
 use crate::sink::Sink;
 use crate::source::Source;
 use crate::store::HwmStore;

@@ -14,13 +14,13 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 pub use builder::PipelineBuilder;
-pub use options::{MaintainOptions, MaintainReport, Preview, RunOptions, SetStateOptions, StateSummary};
+pub use options::{MaintainOptions, MaintainReport, SetStateOptions, StateSummary};
 
 use crate::config::PipelineConfig;
 use crate::context::DEFAULT_MEMORY;
-use crate::engine::{self, Engine};
+use crate::engine::{self, Engine, Look, Preview, RunOptions};
 use crate::sink::CleanRequest;
-use crate::{Context, Observer, Report, Result, Status};
+use crate::{Context, Observer, Report, Result, Status, codes};
 
 /// A checked pipeline, ready to run any number of times.
 ///
@@ -121,7 +121,7 @@ impl Pipeline {
         if let Some(observer) = &self.observer {
             ctx = ctx.with_observer(observer.clone());
         }
-        self.warnings.iter().for_each(|warning| ctx.warn(warning));
+        self.warnings.iter().for_each(|warning| ctx.warn_as(codes::UNUSED_SETTING, warning));
         let _cancel_if_dropped = token.drop_guard();
         let span = tracing::info_span!("pipeline", name = config.name);
         let result = engine::spawn(work(ctx.clone(), self.engine.clone()).instrument(span)).await;
@@ -158,17 +158,17 @@ impl Pipeline {
 
     /// Reaches the source and the target, and fails where a run would be refused. It writes nothing, and returns no rows.
     pub async fn check(&self) -> Result<Preview> {
-        self.look(0, true).await
+        self.look(Look::Check).await
     }
 
     /// The first rows that a run would load. It writes nothing.
     pub async fn preview(&self, rows: usize) -> Result<Preview> {
-        self.look(rows, false).await
+        self.look(Look::Rows(rows)).await
     }
 
-    async fn look(&self, rows: usize, checks: bool) -> Result<Preview> {
+    async fn look(&self, look: Look) -> Result<Preview> {
         let (preview, warnings) =
-            self.perform(|ctx, engine| async move { engine::preview(&ctx, &engine, rows, checks).await }).await;
+            self.perform(|ctx, engine| async move { engine::preview(&ctx, &engine, look).await }).await;
         Ok(Preview { warnings, ..preview? })
     }
 

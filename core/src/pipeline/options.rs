@@ -2,25 +2,7 @@
 
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use serde::Serialize;
-
-/// How one run differs from the usual.
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
-#[non_exhaustive]
-pub struct RunOptions {
-    /// Read, and report the counts of a real run, but create nothing.
-    pub dry_run: bool,
-    /// A first run against an empty target: rows and state are replaced in one commit.
-    pub full_refresh: bool,
-    /// Let an append without state add to a target that has rows, or replace those of a pipeline without a position.
-    pub allow_existing: bool,
-    /// The first watermark of a backfill, or of the window of `incremental_parameter`.
-    pub from: Option<String>,
-    /// The first watermark after it.
-    pub to: Option<String>,
-}
 
 /// How a mark is set.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -54,26 +36,6 @@ pub struct MaintainReport {
     pub files_deleted: u64,
     /// Their size.
     pub bytes_deleted: u64,
-    /// What deserves a look.
-    pub warnings: Vec<String>,
-}
-
-/// What the next run would start with.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Preview {
-    /// The target's columns, as far as the rows that were read show them.
-    pub schema: SchemaRef,
-    /// The first rows in the window, transformed. The changes of a merge are not yet reduced by key.
-    pub rows: RecordBatch,
-    /// The mark, or the position of a source that owns one.
-    pub watermark: Option<String>,
-    /// The window, in words.
-    pub window: String,
-    /// How many splits the run would read.
-    pub splits: usize,
-    /// Whether the target is there already.
-    pub target_exists: bool,
     /// What deserves a look.
     pub warnings: Vec<String>,
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 
 use super::{Pipeline, SetStateOptions, StateSummary};
-use crate::config::WriteMode;
-use crate::engine::{Engine, survey, type_unknown};
-use crate::sink::{Commit, StateSupport, WriteKind};
+use crate::engine::{Engine, Position, Wanted, Write, survey, type_unknown};
+use crate::sink::{Commit, WriteKind};
 use crate::source::{Cursor, Tracking};
-use crate::state::{Document, Progress, Stored, check_definition, store_needed};
+use crate::state::{Author, Document, Progress, Stored, check_definition, store_needed};
 use crate::types::storable_fields;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, codes};
 
 fn summary(pipeline: &str, document: Option<&Document>) -> StateSummary {
     let Some(document) = document else {
@@ -42,7 +41,7 @@ impl Pipeline {
     {
         let (document, warnings) = self
             .perform(|ctx, engine| async move {
-                let stored = Stored::load(&ctx, &engine).await?;
+                let stored = Stored::load(&ctx, engine.owner()).await?;
                 work(ctx, engine, stored).await
             })
             .await;
@@ -54,7 +53,9 @@ impl Pipeline {
         self.with_state(move |ctx, _, stored| async move {
             match (stored.trusted(), &stored.document) {
                 (Err(error), None) => return Err(error),
-                (Err(error), Some(_)) => ctx.warn(format!("a run will refuse this state: {}", error.message())),
+                (Err(error), Some(_)) => {
+                    ctx.warn_as(codes::STATE_REFUSED, format!("a run will refuse this state: {}", error.message()))
+                }
                 (Ok(_), _) => {}
             }
             Ok(stored.document)
@@ -69,7 +70,7 @@ impl Pipeline {
                 let texts = engine.plugins.sink.history(&ctx, &engine.config.name).await?;
                 let mut documents: Vec<_> = texts.iter().filter_map(|text| Document::parse(text).ok()).collect();
                 if documents.is_empty() {
-                    documents.extend(Stored::load(&ctx, &engine).await?.document);
+                    documents.extend(Stored::load(&ctx, engine.owner()).await?.document);
                 }
                 Ok(documents.iter().map(|document| summary(&engine.config.name, Some(document))).collect())
             })
@@ -83,29 +84,36 @@ impl Pipeline {
     pub async fn set_state(&self, value: &str, options: SetStateOptions) -> Result<StateSummary> {
         let value = value.to_owned();
         self.with_state(move |ctx, engine, stored| async move {
-            if !matches!(engine.tracking, Tracking::Watermark | Tracking::Cursor) {
+            if !matches!(engine.position, Position::Watermark | Position::Cursor) {
                 return Err(Error::config("this pipeline keeps no mark that could be set")
                     .with_hint("`highwater state reset FILE` forgets its state, and `--full-refresh` reloads it"));
             }
-            let found = survey(&ctx, &engine, &stored.target, !stored.target_exists()).await?;
+            let wanted = if stored.target_exists() { Wanted::WatermarkType } else { Wanted::Columns };
+            let found = survey(&ctx, &engine, &stored.target, wanted).await?;
             let mut progress = Progress { identity: Some(found.identity), ..Progress::default() };
-            if engine.tracking == Tracking::Cursor {
+            if engine.position == Position::Cursor {
                 progress.cursor = Some(Cursor::at(value.trim()));
             } else {
                 let name = found.watermark_type.ok_or_else(type_unknown)?;
                 let codec = engine.plugins.codec(&name, &engine.config.load)?;
                 let mark = codec.parse(&value).map_err(Error::into_usage)?;
                 if codec.clock(std::time::SystemTime::now()).is_some_and(|now| mark > now) {
-                    ctx.warn(format!("{} is in the future, and no row up to then will load", codec.format(mark)));
+                    ctx.warn_as(
+                        codes::FUTURE_WATERMARK,
+                        format!("{} is in the future, and no row up to then will load", codec.format(mark)),
+                    );
                 }
                 progress.mark = Some(mark);
-                (progress.floor, progress.watermark_type) = (progress.mark, Some(name));
+                progress.floor = Some(mark);
+                progress.watermark_type = Some(name);
             }
             if !options.allow_existing {
                 refuse_to_repeat(&ctx, &engine, &stored, &progress).await?;
             }
-            let by = options.imported_from.map_or_else(|| "set".to_owned(), |tool| format!("import from {tool}"));
-            replace(&ctx, &engine, &stored, engine.tracking, &progress, &by, found.schema).await.map(Some)
+            let author = options.imported_from.map_or(Author::Set, Author::Import);
+            replace(&ctx, &engine, &stored, engine.position.tracking(), &progress, &author, found.schema)
+                .await
+                .map(Some)
         })
         .await
     }
@@ -116,9 +124,17 @@ impl Pipeline {
             if stored.trusted().is_ok_and(|state| state.is_none()) {
                 return Ok(stored.document);
             }
-            replace(&ctx, &engine, &stored, Tracking::None, &Progress::default(), "reset", Schema::empty().into())
-                .await
-                .map(Some)
+            replace(
+                &ctx,
+                &engine,
+                &stored,
+                Tracking::None,
+                &Progress::default(),
+                &Author::Reset,
+                Schema::empty().into(),
+            )
+            .await
+            .map(Some)
         })
         .await
     }
@@ -131,13 +147,17 @@ impl Pipeline {
                 return Err(Error::state("the pipeline has no state to rebind")
                     .with_hint("run it, or use `highwater state set FILE VALUE`"));
             }
-            let found = survey(&ctx, &engine, &stored.target, false).await?;
+            let found = survey(&ctx, &engine, &stored.target, Wanted::WatermarkType).await?;
             if progress.identity.replace(found.identity.clone()) == Some(found.identity) {
                 return Ok(stored.document);
             }
             // A ledger that only saves work may mistake the new place's files for the old one's.
-            progress.cursor = progress.cursor.filter(|_| engine.tracking != Tracking::Watermark);
-            replace(&ctx, &engine, &stored, engine.tracking, &progress, "rebind", found.schema).await.map(Some)
+            if engine.position == Position::Watermark {
+                progress.cursor = None;
+            }
+            replace(&ctx, &engine, &stored, engine.position.tracking(), &progress, &Author::Rebind, found.schema)
+                .await
+                .map(Some)
         })
         .await
     }
@@ -145,13 +165,15 @@ impl Pipeline {
 
 /// Refuses to lower the position of an append whose state is in order.
 async fn refuse_to_repeat(ctx: &Context, engine: &Engine, stored: &Stored, new: &Progress) -> Result<()> {
-    let fits = |document: &&Document| check_definition(document, &engine.config, engine.tracking).is_ok();
-    let appends = engine.config.write_mode() == WriteMode::Append && stored.target.has_rows;
-    let Some(document) = stored.trusted().ok().flatten().filter(fits).filter(|_| appends) else { return Ok(()) };
-    let (Some(old_text), Some(new_text)) = (document.position(), engine.position(new)?) else { return Ok(()) };
+    let (Write::Append, Ok(Some(document))) = (&engine.write, stored.trusted()) else { return Ok(()) };
+    if !stored.target.has_rows || check_definition(document, &engine.config, engine.position.tracking()).is_err() {
+        return Ok(());
+    }
+    let (Some(old_text), Some(new_text)) = (document.position(), engine.position_text(new)?) else { return Ok(()) };
     let parse = |text: &str| match &new.watermark_type {
         Some(name) => engine.plugins.codec(name, &engine.config.load).and_then(|codec| codec.parse(text)).ok(),
-        None => text.parse().ok().filter(|_| document.source == new.identity),
+        None if document.source == new.identity => text.parse().ok(),
+        None => None,
     };
     if parse(&old_text).zip(parse(&new_text)).is_some_and(|(old, new)| new < old) {
         return Err(Error::state(format!(
@@ -161,12 +183,12 @@ async fn refuse_to_repeat(ctx: &Context, engine: &Engine, stored: &Stored, new: 
             "replace a range with `run --from`; or add `--allow-existing` if those rows are gone or may repeat",
         ));
     }
-    if stored
-        .progress(ctx, engine)
-        .await
-        .is_ok_and(|old| old.remembered.rows.iter().any(|row| Some(row.mark) > new.mark))
-    {
-        ctx.warn("the target has rows above the new mark, which are no longer remembered, so the next run appends them again");
+    let old = stored.progress(ctx, engine.owner()).await;
+    if old.is_ok_and(|old| old.remembered.rows.iter().any(|row| Some(row.mark) > new.mark)) {
+        ctx.warn_as(
+            codes::ROWS_MAY_REPEAT,
+            "the target has rows above the new mark, which are no longer remembered, so the next run appends them again",
+        );
     }
     Ok(())
 }
@@ -178,16 +200,16 @@ async fn replace(
     stored: &Stored,
     tracking: Tracking,
     progress: &Progress,
-    by: &str,
+    author: &Author,
     columns: SchemaRef,
 ) -> Result<Document> {
-    let state = stored.successor(engine, tracking, progress, by, 0)?;
-    let only_copy = stored.target.state_support == StateSupport::None;
+    let state = stored.successor(engine.owner(), tracking, progress, author, 0)?;
+    let only_copy = !stored.target_carries_state();
     if only_copy && engine.store.is_none() {
         return Err(store_needed());
     }
     if only_copy || (tracking == Tracking::None && !stored.target_exists()) {
-        stored.copy_to_store(ctx, engine, &state.document, &state.record.document).await?;
+        stored.copy_to_store(ctx, engine.owner(), &state.document, &state.record.document).await?;
         return Ok(state.document);
     }
     let fields = storable_fields(stored.target.schema.as_ref().unwrap_or(&columns).fields())?;
@@ -198,6 +220,6 @@ async fn replace(
     engine.plugins.sink.recover(ctx).await?;
     let commit =
         Commit::new(&engine.config.name, stored.target.clone(), WriteKind::Append, Arc::new(Schema::new(fields)));
-    stored.commit(ctx, engine, commit, Some(&state)).await?;
+    stored.commit(ctx, engine.owner(), commit, Some(&state)).await?;
     Ok(state.document)
 }

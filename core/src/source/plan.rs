@@ -119,6 +119,9 @@ pub struct Plan {
     /// What the source has worked out from its input and must hold to from now on, such as a delimiter. It commits with
     /// the state, and comes back as [`PlanRequest::settled`]. `Null` keeps what was settled before.
     pub settled: Value,
+    /// The files that the source has, but leaves for a later run, as `min_age` makes it. The engine then loses none of
+    /// their rows to the mark, and deletes none for being absent.
+    pub waiting: Vec<FileInfo>,
     pub(crate) ledger: Option<ledger::Draft>,
 }
 
@@ -137,6 +140,7 @@ impl Plan {
             unique_keys: Vec::new(),
             highest: None,
             settled: Value::Null,
+            waiting: Vec::new(),
             ledger: None,
         }
     }

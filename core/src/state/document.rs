@@ -32,7 +32,7 @@ pub(crate) struct Document {
     /// A digest of the config whose column names the source was found to have.
     pub column_uses: Option<String>,
     /// The types of source columns that the target does not fix.
-    #[serde(with = "crate::engine::wire::fields")]
+    #[serde(with = "super::fields")]
     pub unwritten: Fields,
     pub watermark: Option<Definition>,
     /// In canonical text.

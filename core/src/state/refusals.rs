@@ -2,7 +2,6 @@
 
 use super::document::{Definition, Document};
 use crate::config::PipelineConfig;
-use crate::engine::REDEFINE_HINT;
 use crate::source::Tracking;
 use crate::types::same_name;
 use crate::{Error, Result};
@@ -10,6 +9,9 @@ use crate::{Error, Result};
 /// The hint of every refusal that damaged or misplaced state causes.
 pub(crate) const RECOVERY_HINT: &str =
     "say how far the target has come with `highwater state set FILE VALUE`, or reload it with `--full-refresh`";
+
+/// The hint of every refusal that a changed watermark causes.
+pub(crate) const REDEFINE_HINT: &str = "change it back; or give the mark in the new terms with `highwater state set FILE VALUE`; or reload with `--full-refresh`";
 
 pub(crate) fn store_needed() -> Error {
     Error::config("the target cannot carry state").with_hint("set `load.watermark_store`")

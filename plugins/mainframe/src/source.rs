@@ -88,9 +88,10 @@ impl Source for Mainframe {
         layout.doubts().for_each(|doubt| ctx.warn(doubt));
         let reader = self.compile(&layout, request.whole_files)?;
 
-        let mut listed = self.files.list(ctx).await?;
-        listed.retain(|file| !copybook.paths.contains(self.files.file(file).path()));
         let mut plan = Plan::new(self.files.identity()).with_schema(reader.program.schema.clone());
+        let mut listed = self.files.list_for(ctx, &mut plan).await?;
+        listed.retain(|file| !copybook.paths.contains(self.files.file(file).path()));
+        plan.waiting.retain(|file| !copybook.paths.contains(self.files.file(file).path()));
         // The ledger outlives an edit to the copybook: files of an old layout would be garbage under a new one.
         let unread = plan.track_files(ctx, request, Some(self.files.root()), listed).await?;
         let divide = |file| splits::of_file(ctx, &self.files, &reader.format, file, request.whole_files);

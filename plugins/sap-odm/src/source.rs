@@ -110,14 +110,14 @@ impl Readers {
             .with_hint("set `load.watermark_column`, or for a Delta table's change feed use `type: delta-cdf`"));
         }
 
-        let listed = self.files.list(ctx).await?;
+        let mut plan = Plan::new(self.files.identity());
+        let listed = self.files.list_for(ctx, &mut plan).await?;
         let all = |format| !listed.is_empty() && listed.iter().all(|file| Format::of(file) == format);
         if all(Format::Parquet) {
             return Ok((Content::Parquet, self.parquet.plan(ctx, request).await?));
         } else if all(Format::Json) {
             return Ok((Content::Json, self.json.plan(ctx, request).await?));
         }
-        let mut plan = Plan::new(self.files.identity());
         let unread = plan.track_files(ctx, request, Some(self.files.root()), listed).await?;
         let parquet: Vec<_> = unread.iter().filter(|file| Format::of(file) == Format::Parquet).cloned().collect();
         refuse_delta_files(&self.files, &parquet).await?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use highwater_core::arrow::array::{Array, RecordBatch, RecordBatchOptions, StringArray};
+use highwater_core::arrow::array::{RecordBatch, RecordBatchOptions, StringArray};
 use highwater_core::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use highwater_core::config::PluginConfig;
 use highwater_core::files::{FileInfo, FileOptions, FileSet};

@@ -61,7 +61,7 @@ impl PipelineConfig {
         format!("`load.mode: {}`", spelling(self.load.mode))
     }
 
-    fn has_watermark(&self) -> bool {
+    pub(crate) fn has_watermark(&self) -> bool {
         self.load.watermark_column.is_some() || self.load.watermark_expression.is_some()
     }
 

@@ -1,13 +1,16 @@
 //! What the winning change of each key asks of the target, given what earlier runs applied.
 
-use super::order::{self, mark_of};
-use super::reduce::{Changes, Pick, Winner};
-use super::{MergeJob, MergeOutput};
+#[cfg(test)]
+mod tests;
+
+use super::MergeRules;
+use super::fold::{Changes, Pick, Winner};
 use crate::engine::batches;
-use crate::engine::fingerprint::{Fingerprint, Shares};
-use crate::engine::remembered::Key;
+use crate::state::fingerprint::{ColumnHashes, Fingerprint};
+use crate::state::order::{self, mark_of};
+use crate::state::remembered::RememberedKey;
 use crate::watermark::Mark;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, codes};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
@@ -21,20 +24,32 @@ pub(super) enum Action {
     Flag,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Decision {
     /// The row of the changes that has the key, and the values to write.
     pub row: u32,
     pub action: Action,
 }
 
-/// One decision for each key that needs any, in key order.
 #[derive(Default)]
 pub(super) struct Decided {
+    /// One for each key that needs any, in key order.
     pub decisions: Vec<Decision>,
-    /// Under `on_match: ignore`, the indices of a decision and of a remembered key, whose `kept_order` must be set if
-    /// the decision turns out to insert a row.
-    pub may_insert: Vec<(usize, usize)>,
+    /// What to remember from now on.
+    pub keys: Vec<RememberedKey>,
+    pub may_insert: Vec<MayInsert>,
+    /// Winners that are older than what an earlier run applied.
+    pub superseded: u64,
+    /// Winners that an earlier run applied.
+    pub already_loaded: u64,
+}
+
+/// Under `on_match: ignore`: a remembered key whose `kept_order` must be set if its decision turns out to insert a row.
+pub(super) struct MayInsert {
+    /// An index into [`Decided::decisions`].
+    pub decision: usize,
+    /// An index into [`Decided::keys`].
+    pub key: usize,
 }
 
 /// A winner, with what is remembered of its key.
@@ -44,130 +59,146 @@ struct Candidate<'a> {
     key: Option<Fingerprint>,
     /// Its watermark, if that is high enough for it to be remembered.
     mark: Option<Mark>,
-    known: Option<&'a Key>,
+    known: Option<&'a RememberedKey>,
     /// It is older than the known change.
     is_older: bool,
     /// It is the known change, which need not be applied again.
     is_repeat: bool,
 }
 
-/// Counts and remembered keys go into `output`.
-pub(super) fn decide(
-    ctx: &Context,
-    job: &MergeJob,
-    changes: &Changes,
-    winners: &[Winner],
-    output: &mut MergeOutput,
-) -> Result<Decided> {
-    check_ties(ctx, changes, winners)?;
-    let mark =
-        |winner: &Winner| job.floor.and_then(|floor| mark_of(changes.order(winner.row)).filter(|mark| *mark > floor));
-    let needs_key = |winner: &Winner| !job.remembered.keys.is_empty() || mark(winner).is_some();
+pub(super) fn decide(rules: &MergeRules, append_only: bool, changes: &Changes, winners: &[Winner]) -> Result<Decided> {
+    let memory = &rules.memory;
+    let mark_above_floor = |winner: &Winner| {
+        let floor = memory.floor?;
+        mark_of(changes.order(winner.row)).filter(|mark| *mark > floor)
+    };
+    let needs_key = |winner: &Winner| !memory.remembered.keys.is_empty() || mark_above_floor(winner).is_some();
     let hashed = winners.iter().filter(|winner| needs_key(winner)).map(|winner| winner.row);
-    let mut hashes = Shares::of(&batches::take(&changes.keys, hashed)?)?.sum().into_iter();
+    let mut hashes = ColumnHashes::of(&batches::take(&changes.keys, hashed)?)?.sum().into_iter();
 
-    let mut decided = Decided { decisions: Vec::with_capacity(winners.len()), ..Decided::default() };
+    let decided = Decided { decisions: Vec::with_capacity(winners.len()), ..Decided::default() };
+    let mut decider = Decider { rules, append_only, changes, decided };
     for winner in winners {
-        let key = needs_key(winner).then(|| hashes.next()).flatten();
-        let known = key.and_then(|key| job.remembered.find_key(key));
+        let key = if needs_key(winner) { hashes.next() } else { None };
+        let known = key.and_then(|key| memory.remembered.find_key(key));
         let is_older = known.is_some_and(|known| order::is_older(changes.order(winner.row), &known.order));
         let is_repeat =
-            !job.replay && known.is_some_and(|known| Some(known.fingerprint) == changes.fingerprint(winner.row));
-        output.already_loaded += u64::from(is_repeat);
-        let candidate = Candidate { winner, key, mark: mark(winner), known, is_older, is_repeat };
-        match job.reduction.pick {
-            Pick::Earliest => keep_earliest(job, changes, candidate, &mut decided, output),
-            _ => keep_latest(job, changes, candidate, &mut decided, output),
+            !memory.replay && known.is_some_and(|known| Some(known.fingerprint) == changes.fingerprint(winner.row));
+        decider.decided.already_loaded += u64::from(is_repeat);
+        let candidate = Candidate { winner, key, mark: mark_above_floor(winner), known, is_older, is_repeat };
+        match rules.fold.pick {
+            Pick::Earliest => decider.keep_earliest(candidate),
+            _ => decider.keep_latest(candidate),
         }
     }
-    Ok(decided)
+    Ok(decider.decided)
 }
 
-fn check_ties(ctx: &Context, changes: &Changes, winners: &[Winner]) -> Result<()> {
+/// Refuses changes that nothing orders, and warns of those that only their operations do.
+pub(super) fn check_ties(ctx: &Context, changes: &Changes, winners: &[Winner]) -> Result<()> {
     if let Some(winner) = winners.iter().find(|winner| winner.rival.is_some()) {
+        let key = changes.describe_key(winner.row);
         return Err(Error::data(format!(
-            "the key ({}) has several different rows, and nothing says which is the latest",
-            changes.describe_key(winner.row)
+            "the key ({key}) has several different rows, and nothing says which is the latest"
         ))
-        .with_hint("check `write.match_keys`; or order the rows with `load.watermark_column`, or in mode `cdc` with `load.cdc.sequence_columns`"));
+        .with_hint(
+            "check `write.match_keys`; or order the rows with `load.watermark_column`, or in mode `cdc` with \
+                 `load.cdc.sequence_columns`",
+        ));
     }
     if let Some(winner) = winners.iter().find(|winner| winner.tied.is_some()) {
-        ctx.warn(format!(
-            "a delete ties with another change to the key ({}), so the delete wins; `load.cdc.sequence_columns` can order such ties",
+        let message = format!(
+            "a delete ties with another change to the key ({}), so the delete wins; `load.cdc.sequence_columns` can \
+             order such ties",
             changes.describe_key(winner.row)
-        ));
+        );
+        ctx.warn_as(codes::TIED_CHANGES, message);
     }
     Ok(())
 }
 
-fn keep_latest(
-    job: &MergeJob,
-    changes: &Changes,
-    candidate: Candidate,
-    decided: &mut Decided,
-    output: &mut MergeOutput,
-) {
-    let Candidate { winner, key, mark, known, is_older, is_repeat } = candidate;
-    let (order, is_delete) = (changes.order(winner.row), changes.is_delete(winner.row));
-    output.superseded += u64::from(is_older && !is_repeat);
-
-    // A soft-deleted row keeps the values of its latest upsert, even if that arrives after the delete.
-    let applied = known.map_or(&[][..], |known| if known.is_delete { &known.kept_order } else { &known.order });
-    let upsert = if is_delete { winner.upsert } else { Some(winner.row) };
-    let upsert = upsert.filter(|row| changes.order(*row) > applied || (job.replay && changes.order(*row) == applied));
-    let ends_deleted = known.filter(|_| is_older).map_or(is_delete, |known| known.is_delete);
-    let soft = job.reduction.soft_deletes;
-    decided.decisions.extend(match upsert {
-        Some(row) if ends_deleted && soft => Some(Decision { row, action: Action::UpsertFlagged }),
-        _ if is_older || is_repeat => None,
-        _ if !is_delete => Some(Decision { row: winner.row, action: Action::Upsert }),
-        _ => Some(Decision { row: winner.row, action: if soft { Action::Flag } else { Action::Delete } }),
-    });
-
-    let kept_order = || {
-        if ends_deleted && soft { upsert.map_or(applied, |row| changes.order(row)).to_vec() } else { Vec::new() }
-    };
-    output.remembered.keys.extend(match (known.filter(|_| is_older), key, mark) {
-        (Some(known), ..) => Some(Key { kept_order: kept_order(), ..known.clone() }),
-        (None, Some(key), Some(mark)) => {
-            let fingerprint = changes.fingerprint(winner.row).unwrap_or_default();
-            Some(Key { key, mark, fingerprint, order: order.to_vec(), kept_order: kept_order(), is_delete })
-        }
-        _ => None,
-    });
+struct Decider<'a> {
+    rules: &'a MergeRules,
+    append_only: bool,
+    changes: &'a Changes,
+    decided: Decided,
 }
 
-/// The earliest change to a key is remembered. A still earlier one takes its place in the target only if the row there
-/// came from it, since any other row is older than the window, or not this pipeline's.
-fn keep_earliest(
-    job: &MergeJob,
-    changes: &Changes,
-    candidate: Candidate,
-    decided: &mut Decided,
-    output: &mut MergeOutput,
-) {
-    let Candidate { winner: &Winner { row, .. }, key, mark, known, is_older, is_repeat } = candidate;
-    let order = changes.order(row);
-    let is_ours = known.is_some_and(|known| !known.is_delete && !known.kept_order.is_empty());
-    let displaces = is_older && is_ours && !job.append_only;
-    // An earlier change ends the memory of the known one even if it is too old to be remembered itself.
-    let mark = if known.is_some() { mark_of(order).filter(|_| is_older) } else { mark };
-    if let (Some(key), Some(mark)) = (key, mark) {
-        if !displaces && !is_repeat {
-            decided.may_insert.push((decided.decisions.len(), output.remembered.keys.len()));
-        }
-        let fingerprint = changes.fingerprint(row).unwrap_or_default();
-        let kept_order = if displaces { order.to_vec() } else { Vec::new() };
-        output.remembered.keys.push(Key {
+impl Decider<'_> {
+    fn ask(&mut self, row: u32, action: Action) {
+        self.decided.decisions.push(Decision { row, action });
+    }
+
+    fn remember(&mut self, key: Fingerprint, mark: Mark, row: u32, kept_order: &[u8]) {
+        self.decided.keys.push(RememberedKey {
             key,
             mark,
-            fingerprint,
-            order: order.to_vec(),
-            kept_order,
-            is_delete: false,
+            fingerprint: self.changes.fingerprint(row).unwrap_or_default(),
+            order: self.changes.order(row).to_vec(),
+            kept_order: kept_order.to_vec(),
+            is_delete: self.changes.is_delete(row),
         });
     }
-    if !is_repeat {
-        decided.decisions.push(Decision { row, action: if displaces { Action::Displace } else { Action::Upsert } });
+
+    fn keep_latest(&mut self, candidate: Candidate) {
+        let Candidate { winner, key, mark, known, is_older, is_repeat } = candidate;
+        let changes = self.changes;
+        let is_delete = changes.is_delete(winner.row);
+        let soft_deletes = self.rules.fold.soft_deletes;
+        self.decided.superseded += u64::from(is_older && !is_repeat);
+        let newer = if is_older { known } else { None };
+        let ends_flagged = soft_deletes && newer.map_or(is_delete, |newer| newer.is_delete);
+
+        // A soft-deleted row keeps the values of its latest upsert, even if that arrives after the delete.
+        let applied: &[u8] = match known {
+            Some(known) if known.is_delete => &known.kept_order,
+            Some(known) => &known.order,
+            None => &[],
+        };
+        let is_unapplied =
+            |row: &u32| changes.order(*row) > applied || (self.rules.memory.replay && changes.order(*row) == applied);
+        let upsert = if is_delete { winner.upsert } else { Some(winner.row) }.filter(is_unapplied);
+
+        match upsert {
+            Some(row) if ends_flagged => self.ask(row, Action::UpsertFlagged),
+            _ if is_older || is_repeat => {}
+            _ if !is_delete => self.ask(winner.row, Action::Upsert),
+            _ if soft_deletes => self.ask(winner.row, Action::Flag),
+            _ => self.ask(winner.row, Action::Delete),
+        }
+
+        let kept_order = if ends_flagged { upsert.map_or(applied, |row| changes.order(row)) } else { &[] };
+        match (newer, key, mark) {
+            (Some(newer), ..) => {
+                self.decided.keys.push(RememberedKey { kept_order: kept_order.to_vec(), ..newer.clone() });
+            }
+            (None, Some(key), Some(mark)) => self.remember(key, mark, winner.row, kept_order),
+            _ => {}
+        }
+    }
+
+    /// The earliest change to a key is remembered. A still earlier one takes its place in the target only if the row
+    /// there came from it, since any other row is older than the window, or not this pipeline's.
+    fn keep_earliest(&mut self, candidate: Candidate) {
+        let Candidate { winner: &Winner { row, .. }, key, mark, known, is_older, is_repeat } = candidate;
+        let order = self.changes.order(row);
+        let is_ours = known.is_some_and(|known| !known.is_delete && !known.kept_order.is_empty());
+        let displaces = is_older && is_ours && !self.append_only;
+        let mark = match known {
+            None => mark,
+            // An earlier change ends the memory of the known one even if it is too old to be remembered itself.
+            Some(_) if is_older => mark_of(order),
+            Some(_) => None,
+        };
+        if let (Some(key), Some(mark)) = (key, mark) {
+            if !displaces && !is_repeat {
+                let pending = MayInsert { decision: self.decided.decisions.len(), key: self.decided.keys.len() };
+                self.decided.may_insert.push(pending);
+            }
+            self.remember(key, mark, row, if displaces { order } else { &[] });
+        }
+        if !is_repeat {
+            self.ask(row, if displaces { Action::Displace } else { Action::Upsert });
+        }
     }
 }

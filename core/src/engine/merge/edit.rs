@@ -7,11 +7,11 @@ use futures::TryStreamExt;
 
 use super::MergeJob;
 use super::decide::{Action, Decision};
+use super::fold::row_equality;
 use super::probe::Hit;
-use super::reduce::row_equality;
 use crate::config::{OnMatch, OnNoMatchSource, OnNoMatchTarget};
 use crate::engine::batches::{self, BATCH_ROWS};
-use crate::engine::runner::Workplace;
+use crate::engine::runner::Worker;
 use crate::engine::stager::Stager;
 use crate::sink::{CHANGE_TYPE_COLUMN, Part, Receipt};
 use crate::{Context, Error, Result, TargetCounts};
@@ -38,7 +38,7 @@ struct Match {
 
 pub(super) struct Editing<'a> {
     job: &'a MergeJob,
-    place: &'a Workplace,
+    worker: &'a Worker,
     ctx: &'a Context,
     values: &'a RecordBatch,
     decisions: &'a [Decision],
@@ -52,20 +52,20 @@ pub(super) struct Editing<'a> {
 impl<'a> Editing<'a> {
     pub fn new(
         job: &'a MergeJob,
-        place: &'a Workplace,
+        worker: &'a Worker,
         ctx: &'a Context,
         values: &'a RecordBatch,
         decisions: &'a [Decision],
     ) -> Self {
         Self {
             job,
-            place,
+            worker,
             ctx,
             values,
             decisions,
             matches: vec![Match::default(); decisions.len()],
-            rows: Stager::new(place, ctx, &job.destination),
-            feed: job.records_changes.then(|| Stager::new(place, ctx, &job.destination).of_changes()),
+            rows: Stager::new(worker, ctx, &job.destination),
+            feed: job.records_changes.then(|| Stager::new(worker, ctx, &job.destination).of_changes()),
             counts: TargetCounts::default(),
         }
     }
@@ -73,14 +73,16 @@ impl<'a> Editing<'a> {
     /// `is_older` says that the change has a lower watermark than the row that it hit.
     fn edit_for(&self, hit: &Hit, is_older: bool) -> Option<Edit> {
         let Some(key) = hit.key else {
-            return match self.job.on_no_match_source {
+            return match self.job.rules.actions.on_no_match_source {
                 OnNoMatchSource::Delete => Some(Edit::Remove),
                 OnNoMatchSource::SoftDelete => (!hit.flagged).then_some(Edit::SetFlag(true)),
                 OnNoMatchSource::Ignore => None,
             };
         };
         match self.decisions[key as usize].action {
-            Action::Upsert if self.job.on_match == OnMatch::Ignore => hit.flagged.then_some(Edit::SetFlag(false)),
+            Action::Upsert if self.job.rules.actions.on_match == OnMatch::Ignore => {
+                hit.flagged.then_some(Edit::SetFlag(false))
+            }
             Action::Upsert => (!is_older).then_some(Edit::Replace(key)),
             Action::Displace | Action::UpsertFlagged => Some(Edit::Replace(key)),
             Action::Delete => Some(Edit::Remove),
@@ -112,7 +114,11 @@ impl<'a> Editing<'a> {
                 Edit::Remove => true,
                 Edit::SetFlag(deleted) => deleted,
             };
-            *(if deletes { &mut self.counts.deleted } else { &mut self.counts.updated }) += 1;
+            if deletes {
+                self.counts.deleted += 1;
+            } else {
+                self.counts.updated += 1;
+            }
             if unchanged.binary_search(&hit.position).is_err() {
                 positions.push(hit.position);
                 if let Edit::Replace(key) = edit {
@@ -125,17 +131,17 @@ impl<'a> Editing<'a> {
 
     /// For each hit with a key, whether its change is older. Empty unless the merge goes by the target's watermarks.
     async fn are_older(&mut self, part: &Part, hits: &[Hit]) -> Result<Vec<bool>> {
-        let Some(recency) = self.job.recency.as_ref().filter(|_| !hits.is_empty()) else { return Ok(Vec::new()) };
+        let (Some(stored_order), 1..) = (&self.job.rules.stored_order, hits.len()) else { return Ok(Vec::new()) };
         let pairs = hits.iter().filter_map(|hit| Some((hit.position, self.decisions[hit.key? as usize].row)));
         let pairs: Vec<_> = pairs.collect();
-        recency.are_older((self.place, self.ctx), &self.job.destination.snapshot, part, self.values, &pairs).await
+        stored_order.are_older(self.worker, self.ctx, &self.job.destination.snapshot, part, self.values, &pairs).await
     }
 
     /// Stages the rows whose flag changes, and the feed's entries. Returns the positions of rows that an update would leave
     /// as they are, which a feed must not record.
     async fn with_old_rows(&mut self, part: &Part, edits: &[(u64, Edit)]) -> Result<Vec<u64>> {
         let positions: Vec<_> = edits.iter().map(|(position, _)| *position).collect();
-        let editor = self.place.plugins.editor()?;
+        let editor = self.worker.plugins.editor()?;
         let mut stream =
             editor.read(self.ctx, &self.job.destination.snapshot, part, self.values.schema(), Some(&positions)).await?;
         let (mut rest, mut unchanged) = (edits, Vec::new());
@@ -156,7 +162,7 @@ impl<'a> Editing<'a> {
                     }
                 }
             }
-            if let Some(flag) = &self.job.flag {
+            if let Some(flag) = &self.job.rules.flag {
                 let before = batches::take(&old, reflagged)?;
                 let after = flag.apply(&before, flags.into_iter())?;
                 self.record("update_preimage", &before).await?;
@@ -178,7 +184,7 @@ impl<'a> Editing<'a> {
     fn new_rows(&self, keys: &[u32]) -> Result<RecordBatch> {
         let decisions = || keys.iter().map(|key| self.decisions[*key as usize]);
         let rows = batches::take(self.values, decisions().map(|decision| decision.row))?;
-        match &self.job.flag {
+        match &self.job.rules.flag {
             Some(flag) => flag.apply(&rows, decisions().map(|decision| decision.action == Action::UpsertFlagged)),
             None => Ok(rows),
         }
@@ -194,7 +200,7 @@ impl<'a> Editing<'a> {
     pub fn inserts(&self, decision: usize) -> bool {
         !matches!(self.decisions[decision].action, Action::Delete | Action::Flag)
             && !self.matches[decision].found
-            && self.job.on_no_match_target == OnNoMatchTarget::Insert
+            && self.job.rules.actions.on_no_match_target == OnNoMatchTarget::Insert
     }
 
     /// How many changes lost to a newer row of the target.
@@ -215,8 +221,10 @@ impl<'a> Editing<'a> {
             self.ctx.check_cancelled()?;
             self.rows.push(self.new_rows(keys)?).await?;
         }
-        for keys in inserted.chunks(BATCH_ROWS).filter(|_| self.job.records_changes) {
-            self.record("insert", &self.new_rows(keys)?).await?;
+        if self.feed.is_some() {
+            for keys in inserted.chunks(BATCH_ROWS) {
+                self.record("insert", &self.new_rows(keys)?).await?;
+            }
         }
         Ok(())
     }

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::config::Write;
-use crate::engine::{batches, wire};
+use crate::engine::batches;
 use crate::types::{Converter, position};
 use crate::{Error, Result};
 
 /// One column of two rows: the value of a live row, then that of a deleted one.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Flag(#[serde(with = "wire::batch")] RecordBatch);
+pub(crate) struct Flag(#[serde(with = "crate::wire::batch")] RecordBatch);
 
 impl Flag {
     /// The flag that `write` describes, in the type that it has among `columns` if it is there.

@@ -1,18 +1,19 @@
 //! Merging changes into a target by key, in bounded memory.
 //!
-//! A scan leaves the changes as sorted [runs](runs). They are cut into ranges of keys. For each range, a task finds the
-//! [winning change](reduce) of each key, [looks for the keys](probe) in the parts whose bounds allow them, and
-//! [stages](edit) the new rows. Last, the parts that hold old rows are [rewritten](remove) without them.
+//! A scan leaves the changes as [sorted runs](sorted_runs). They are cut into ranges of keys. For each range, a task
+//! [folds](fold) the changes to each key, [decides](decide) what they ask of the target, [looks for the keys](probe) in
+//! the parts that [may hold them](prune), and [stages](edit) the new rows. Last, the parts that hold old rows are
+//! [rewritten](remove) without them.
 
 mod decide;
 mod edit;
 mod flag;
-mod order;
+mod fold;
 mod probe;
-mod recency;
-mod reduce;
+mod prune;
 mod remove;
-mod runs;
+mod sorted_runs;
+mod stored_order;
 
 use std::sync::Arc;
 
@@ -22,59 +23,77 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use flag::Flag;
-pub(crate) use order::OrderWriter;
-pub(crate) use recency::Recency;
-pub(crate) use reduce::{Pick, Reduction, as_changes};
+pub(crate) use fold::{Fold, Pick, as_changes};
 pub(crate) use remove::RemoveJob;
-pub(crate) use runs::{Run, RunWriter};
+pub(crate) use sorted_runs::{SortedRun, SortedRunWriter};
+pub(crate) use stored_order::StoredOrder;
 
-use self::decide::Decided;
 use self::edit::Editing;
 use self::probe::Probe;
-use self::remove::Positions;
-use self::runs::KeyRange;
+use self::remove::{Positions, Removal};
+use self::sorted_runs::KeyRange;
 use super::batches::{self, BATCH_ROWS};
-use super::remembered::{Key, Remembered};
-use super::runner::{Job, Runner, Workplace};
+use super::runner::{Job, Runner, Worker};
 use super::stager::{Destination, Stager};
-use super::{threads, wire};
-use crate::config::{OnMatch, OnNoMatchSource, OnNoMatchTarget, Write};
-use crate::sink::{Part, Receipt, Target, WriteKind};
+use super::threads;
+use crate::config::{OnMatch, OnNoMatchSource, OnNoMatchTarget};
+use crate::sink::{Part, Parts, Receipt, Target, WriteKind};
+use crate::state::remembered::{Remembered, RememberedKey};
 use crate::types::position;
 use crate::watermark::Mark;
 use crate::{Context, Result, TargetCounts};
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct MergeJob {
-    destination: Destination,
-    /// The target's columns after the merge.
-    #[serde(with = "wire::fields")]
-    fields: Fields,
-    reduction: Reduction,
-    on_match: OnMatch,
-    on_no_match_target: OnNoMatchTarget,
-    on_no_match_source: OnNoMatchSource,
+/// How a merge treats its changes. The default inserts and updates, and remembers nothing.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct MergeRules {
+    pub fold: Fold,
+    pub actions: Actions,
     pub flag: Option<Flag>,
-    records_changes: bool,
-    append_only: bool,
-    parts: Vec<Part>,
-    #[serde(with = "wire::batch")]
-    min: RecordBatch,
-    #[serde(with = "wire::batch")]
-    max: RecordBatch,
+    pub memory: Memory,
+    /// Set if the watermarks in the target decide between its rows and the changes.
+    pub stored_order: Option<StoredOrder>,
+}
+
+/// What to do with each kind of match.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Actions {
+    pub on_match: OnMatch,
+    pub on_no_match_target: OnNoMatchTarget,
+    pub on_no_match_source: OnNoMatchSource,
+}
+
+/// What a merge knows of earlier runs, and keeps for later ones.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Memory {
     pub remembered: Arc<Remembered>,
     /// Set if changes are remembered, to the floor above which they are.
     pub floor: Option<Mark>,
     /// Apply changes again even if they are remembered as applied.
     pub replay: bool,
-    /// Set if the watermarks in the target decide between its rows and the changes.
-    pub recency: Option<Recency>,
+}
+
+/// Applies sorted runs of changes to a target. A task does one range of keys.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct MergeJob {
+    destination: Destination,
+    /// The target's columns after the merge.
+    #[serde(with = "crate::state::fields")]
+    fields: Fields,
+    rules: MergeRules,
+    records_changes: bool,
+    append_only: bool,
+    parts: Vec<Part>,
+    /// The bounds of the keys in each part.
+    #[serde(with = "crate::wire::batch")]
+    min: RecordBatch,
+    #[serde(with = "crate::wire::batch")]
+    max: RecordBatch,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct MergeOutput {
     receipts: Vec<Receipt>,
-    removals: Vec<(usize, Positions)>,
+    removals: Vec<Removal>,
     counts: TargetCounts,
     superseded: u64,
     already_loaded: u64,
@@ -88,7 +107,7 @@ pub(crate) struct Merged {
     pub counts: TargetCounts,
     pub superseded: u64,
     pub already_loaded: u64,
-    pub keys: Vec<Key>,
+    pub keys: Vec<RememberedKey>,
 }
 
 impl MergeJob {
@@ -96,42 +115,37 @@ impl MergeJob {
     pub async fn new(
         ctx: &Context,
         runner: &Runner,
-        (target, kind): (&Target, WriteKind),
+        target: &Target,
+        kind: WriteKind,
         fields: Fields,
-        reduction: Reduction,
-        write: &Write,
+        rules: MergeRules,
     ) -> Result<Self> {
         let edits = kind == WriteKind::Edit && target.has_rows;
-        let nothing = RecordBatch::new_empty(Arc::new(Schema::empty()));
-        let (mut parts, mut min, mut max) = (Vec::new(), nothing.clone(), nothing);
-        if let Some(schema) = target.schema.as_ref().filter(|_| edits) {
-            let keys = reduction.keys.iter().filter(|key| position(schema.fields(), key).is_some());
-            let keys = keys.filter_map(|key| position(&fields, key)).map(|index| fields[index].clone());
-            let found = runner.place.plugins.editor()?.parts(ctx, target, batches::schema(&keys.collect())).await?;
-            (parts, min, max) = (found.parts, found.min, found.max);
-        }
+        let Parts { parts, min, max, .. } = match &target.schema {
+            Some(schema) if edits => {
+                let keys = rules.fold.keys.iter().filter(|key| position(schema.fields(), key).is_some());
+                let keys = keys.filter_map(|key| position(&fields, key)).map(|index| fields[index].clone());
+                runner.worker.plugins.editor()?.parts(ctx, target, batches::schema(&keys.collect())).await?
+            }
+            _ => {
+                let no_bounds = RecordBatch::new_empty(Arc::new(Schema::empty()));
+                Parts::new(Vec::new(), no_bounds.clone(), no_bounds)
+            }
+        };
         Ok(Self {
             destination: Destination { snapshot: target.snapshot.clone(), kind },
             fields,
-            reduction,
-            on_match: write.on_match,
-            on_no_match_target: write.on_no_match_target,
-            on_no_match_source: write.on_no_match_source,
-            flag: None,
+            rules,
             records_changes: edits && target.records_changes,
             append_only: target.append_only,
             parts,
             min,
             max,
-            remembered: Arc::default(),
-            floor: None,
-            replay: false,
-            recency: None,
         })
     }
 
-    pub async fn stage(self, ctx: &Context, runner: &Runner, runs: &[Run]) -> Result<Merged> {
-        let ranges = key_ranges(ctx, runs, &self.fields, &self.reduction, runner.slots(ctx))?;
+    pub async fn stage(self, ctx: &Context, runner: &Runner, runs: &[SortedRun]) -> Result<Merged> {
+        let ranges = key_ranges(ctx, runs, &self.fields, &self.rules.fold, runner.slots(ctx))?;
         let job = Arc::new(self);
         let mut merged = Merged { superseded: runs.iter().map(|run| run.dropped).sum(), ..Merged::default() };
         let mut removals = Vec::new();
@@ -143,46 +157,45 @@ impl MergeJob {
             merged.keys.extend(output.remembered.keys);
             removals.extend(output.removals);
         }
-        merged.receipts.extend(remove::remove(ctx, runner, &job.destination.snapshot, &job.parts, removals).await?);
+        if !runner.worker.dry_run {
+            merged.receipts.extend(remove::remove(ctx, runner, &job.destination.snapshot, &job.parts, removals).await?);
+        }
         Ok(merged)
     }
 
     /// Looks for `keys` in several parts at once, and edits each part as its hits arrive.
     async fn edit_parts(
         &self,
-        (place, ctx): (&Workplace, &Context),
+        worker: &Worker,
+        ctx: &Context,
         keys: &RecordBatch,
         range: KeyRange,
         editing: &mut Editing<'_>,
-    ) -> Result<Vec<(usize, Positions)>> {
-        let strays = (self.on_no_match_source != OnNoMatchSource::Ignore).then_some(range);
-        let parts = match strays {
+    ) -> Result<Vec<Removal>> {
+        let unmatched = (self.rules.actions.on_no_match_source != OnNoMatchSource::Ignore).then_some(range);
+        let parts = match unmatched {
             Some(_) => (0..self.parts.len()).collect(),
-            None => probe::candidates(keys, &self.min, &self.max, self.parts.len())?,
+            None => prune::candidates(keys, &self.min, &self.max, self.parts.len())?,
         };
         tracing::debug!(keys = keys.num_rows(), parts = parts.len(), of = self.parts.len(), "looking for keys");
         if parts.is_empty() {
             return Ok(Vec::new());
         }
-        let shared = (
-            Probe::new(keys, self.flag.clone(), strays)?,
-            place.plugins.clone(),
-            ctx.clone(),
-            self.destination.clone(),
-        );
-        let shared = Arc::new(shared);
+        let probe = Arc::new(Probe::new(keys, self.rules.flag.clone(), unmatched)?);
+        let snapshot = Arc::new(self.destination.snapshot.clone());
         let scan = |index: usize| {
-            let (shared, part) = (shared.clone(), self.parts[index].clone());
-            threads::spawn(async move {
-                let (probe, plugins, ctx, destination) = shared.as_ref();
-                Ok((index, probe.scan(ctx, plugins.editor()?, &destination.snapshot, &part).await?))
-            })
+            let (probe, snapshot) = (probe.clone(), snapshot.clone());
+            let (plugins, ctx, part) = (worker.plugins.clone(), ctx.clone(), self.parts[index].clone());
+            threads::spawn(async move { Ok((index, probe.scan(&ctx, plugins.editor()?, &snapshot, &part).await?)) })
         };
-        let (mut scans, mut removals) = (futures::stream::iter(parts).map(scan).buffered(ctx.threads()), Vec::new());
+        let mut scans = futures::stream::iter(parts).map(scan).buffered(ctx.threads());
+        let mut removals = Vec::new();
         while let Some(scanned) = scans.next().await {
-            let (index, hits) = scanned?;
-            let positions = editing.part(&self.parts[index], &hits).await?;
-            removals.extend((!positions.is_empty()).then(|| (index, Positions::pack(&positions))));
+            let (part, hits) = scanned?;
+            let positions = editing.part(&self.parts[part], &hits).await?;
+            if !positions.is_empty() {
+                removals.push(Removal { part, positions: Positions::pack(&positions) });
+            }
         }
         Ok(removals)
     }
@@ -193,30 +206,37 @@ impl Job for MergeJob {
     type Task = KeyRange;
     type Output = MergeOutput;
 
-    async fn run(&self, place: &Workplace, ctx: &Context, range: KeyRange) -> Result<MergeOutput> {
-        let (changes, rows) = range.load(&place.scratch, &self.fields, &self.reduction).await?;
+    async fn run(&self, worker: &Worker, ctx: &Context, range: KeyRange) -> Result<MergeOutput> {
+        let fold = &self.rules.fold;
+        let (changes, rows) = range.load(&worker.scratch, &self.fields, fold).await?;
         let count = rows.len();
-        let winners = changes.winners(rows, &self.reduction)?;
-        let mut output = MergeOutput { superseded: (count - winners.len()) as u64, ..MergeOutput::default() };
-        let Decided { decisions, may_insert } = decide::decide(ctx, self, &changes, &winners, &mut output)?;
-        let keys = batches::take(&changes.keys, decisions.iter().map(|decision| decision.row))?;
+        let winners = changes.winners(rows, fold)?;
+        let folded_away = (count - winners.len()) as u64;
+        decide::check_ties(ctx, &changes, &winners)?;
+        let mut decided = decide::decide(&self.rules, self.append_only, &changes, &winners)?;
+        let keys = batches::take(&changes.keys, decided.decisions.iter().map(|decision| decision.row))?;
         let values = changes.values.clone();
         drop((changes, winners));
 
-        let mut editing = Editing::new(self, place, ctx, &values, &decisions);
+        let mut editing = Editing::new(self, worker, ctx, &values, &decided.decisions);
+        let mut removals = Vec::new();
         let outcome = async {
-            output.removals = self.edit_parts((place, ctx), &keys, range, &mut editing).await?;
+            removals = self.edit_parts(worker, ctx, &keys, range, &mut editing).await?;
             editing.write().await
         };
         let outcome = outcome.await;
-        for (_, key) in may_insert.into_iter().filter(|(decision, _)| editing.inserts(*decision)) {
-            let key = &mut output.remembered.keys[key];
+        for pending in decided.may_insert.iter().filter(|pending| editing.inserts(pending.decision)) {
+            let key = &mut decided.keys[pending.key];
             key.kept_order = key.order.clone();
         }
-        output.superseded += editing.superseded();
-        output.counts = editing.counts;
-        output.receipts = editing.finish(outcome).await?;
-        Ok(output)
+        Ok(MergeOutput {
+            removals,
+            counts: editing.counts,
+            superseded: folded_away + decided.superseded + editing.superseded(),
+            already_loaded: decided.already_loaded,
+            receipts: editing.finish(outcome).await?,
+            remembered: Remembered { keys: decided.keys, ..Remembered::default() },
+        })
     }
 
     fn receipts(output: &MergeOutput) -> &[Receipt] {
@@ -224,28 +244,23 @@ impl Job for MergeJob {
     }
 }
 
-fn key_ranges(
-    ctx: &Context,
-    runs: &[Run],
-    fields: &Fields,
-    reduction: &Reduction,
-    slots: usize,
-) -> Result<Vec<KeyRange>> {
-    let keys = reduction.key_columns(&RecordBatch::new_empty(batches::schema(fields)))?;
-    runs::ranges(ctx, runs, keys.schema_ref(), slots)
+fn key_ranges(ctx: &Context, runs: &[SortedRun], fields: &Fields, fold: &Fold, slots: usize) -> Result<Vec<KeyRange>> {
+    let keys = fold.key_columns(&RecordBatch::new_empty(batches::schema(fields)))?;
+    sorted_runs::ranges(ctx, runs, keys.schema_ref(), slots)
 }
 
 /// Stages the rows of `runs` in key order, in one stream.
 pub(crate) async fn stage_sorted(
-    (place, ctx): (&Workplace, &Context),
-    runs: &[Run],
+    worker: &Worker,
+    ctx: &Context,
+    runs: &[SortedRun],
     fields: &Fields,
-    reduction: &Reduction,
+    fold: &Fold,
     stager: &mut Stager,
 ) -> Result<()> {
-    for range in key_ranges(ctx, runs, fields, reduction, 1)? {
-        let (changes, rows) = range.load(&place.scratch, fields, reduction).await?;
-        for winners in changes.winners(rows, reduction)?.chunks(BATCH_ROWS) {
+    for range in key_ranges(ctx, runs, fields, fold, 1)? {
+        let (changes, rows) = range.load(&worker.scratch, fields, fold).await?;
+        for winners in changes.winners(rows, fold)?.chunks(BATCH_ROWS) {
             ctx.check_cancelled()?;
             stager.push(batches::take(&changes.values, winners.iter().map(|winner| winner.row))?).await?;
         }

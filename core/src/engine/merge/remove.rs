@@ -6,14 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::engine::runner::{Job, Runner, Workplace};
-use crate::engine::wire;
+use crate::engine::runner::{Job, Runner, Worker};
 use crate::sink::{Part, Receipt};
 use crate::{Context, Result};
 
 /// Ascending positions, as the gaps between them in seven bits to a byte.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Positions(#[serde(with = "wire::bytes")] Vec<u8>);
+pub(crate) struct Positions(#[serde(with = "crate::wire::bytes")] Vec<u8>);
 
 impl Positions {
     pub fn pack(positions: &[u64]) -> Self {
@@ -37,6 +36,15 @@ impl Positions {
     }
 }
 
+/// The rows that one task of a merge found to remove from one part.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Removal {
+    /// The part's index.
+    pub part: usize,
+    pub positions: Positions,
+}
+
+/// Rewrites parts without some of their rows. A task does one part.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RemoveJob {
     snapshot: Value,
@@ -47,10 +55,10 @@ impl Job for RemoveJob {
     type Task = (Part, Vec<Positions>);
     type Output = [Receipt; 1];
 
-    async fn run(&self, place: &Workplace, ctx: &Context, (part, lists): Self::Task) -> Result<Self::Output> {
+    async fn run(&self, worker: &Worker, ctx: &Context, (part, lists): Self::Task) -> Result<Self::Output> {
         let mut positions: Vec<_> = lists.iter().flat_map(Positions::unpack).collect();
         positions.sort();
-        Ok([place.plugins.editor()?.remove(ctx, &self.snapshot, &part, Some(&positions)).await?])
+        Ok([worker.plugins.editor()?.remove(ctx, &self.snapshot, &part, Some(&positions)).await?])
     }
 
     fn receipts(output: &Self::Output) -> &[Receipt] {
@@ -64,13 +72,25 @@ pub(super) async fn remove(
     runner: &Runner,
     snapshot: &Value,
     parts: &[Part],
-    removals: Vec<(usize, Positions)>,
+    removals: Vec<Removal>,
 ) -> Result<Vec<Receipt>> {
     let mut by_part = BTreeMap::<_, Vec<_>>::new();
-    for (part, positions) in removals.into_iter().filter(|_| !runner.place.dry_run) {
+    for Removal { part, positions } in removals {
         by_part.entry(part).or_default().push(positions);
     }
     let mut tasks: Vec<_> = by_part.into_iter().map(|(part, lists)| (parts[part].clone(), lists)).collect();
     tasks.sort_by_key(|(part, _)| std::cmp::Reverse(part.bytes));
     Ok(runner.run(ctx, &Arc::new(RemoveJob { snapshot: snapshot.clone() }), &tasks).await?.concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_come_back_as_they_were_packed() {
+        let positions = [0, 1, 128, 129, 20_000, 1 << 40, u64::MAX];
+
+        assert_eq!(Vec::from_iter(Positions::pack(&positions).unpack()), positions);
+    }
 }

@@ -3,7 +3,7 @@
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 
-use super::changes::fingerprints;
+use super::changes::{ChangeRows, fingerprints};
 use super::task::{Conversion, OpenSplit, Scanner};
 use super::window::{self, Remember};
 use super::{Goal, Rows};
@@ -12,7 +12,7 @@ use crate::config::{OnFutureWatermark, OnMalformed};
 use crate::engine::batches;
 use crate::engine::merge::as_changes;
 use crate::engine::transform::Origin;
-use crate::engine::typed_watermark::{Marks, reach};
+use crate::engine::typed_watermark::{Marks, WatermarkType, overlap};
 use crate::source::Malformed;
 use crate::types::text::{excerpt, json_row};
 use crate::watermark::Mark;
@@ -64,13 +64,14 @@ impl Scanner<'_> {
         let mut passing = Passing { raw, rows: (0..raw.num_rows() as u32).collect(), batch: raw.clone() };
         let marks = self.watermark.as_mut().map(|watermark| watermark.evaluate(self.ctx, raw, &passing.origin(split)));
         let marks = marks.transpose().map_err(|error| split.blame(error))?;
-        if let (Some(marks), Some((reading, bounds))) = (&marks, &self.job.watermark) {
-            let (source, counts) = (self.place.plugins.source.as_ref(), &mut self.output.counts);
-            let (inside, bad) = window::sift(marks, (&reading.window, bounds), source, counts, &mut split.report);
-            for row in bad {
-                self.bad_watermark(raw, split, reading.name(), row).await?;
+        if let (Some(marks), Some(spec)) = (&marks, &self.job.watermark) {
+            let source = self.worker.plugins.source.as_ref();
+            let counts = &mut self.output.counts;
+            let sifted = window::sift(marks, &spec.window, &self.job.thresholds, source, counts, &mut split.report);
+            for row in sifted.bad {
+                self.bad_watermark(raw, split, spec.name(), row).await?;
             }
-            passing.keep(&inside)?;
+            passing.keep(&sifted.inside)?;
         }
         if passing.rows.is_empty() || matches!(self.job.goal, Goal::Survey) {
             return Ok(());
@@ -81,7 +82,9 @@ impl Scanner<'_> {
             Some(marks) => self.advance(marks, &passing, split).await?,
             None => Some(Mark::MAX),
         };
-        if let (true, Some(watermark), Some(marks)) = (self.job.checks_stored_watermark, &self.watermark, &marks) {
+        if let (Goal::Stage(staging), Some(watermark), Some(marks)) = (&self.job.goal, &self.watermark, &marks)
+            && staging.checks_stored_watermark
+        {
             watermark.check_stored(&passing.batch, marks, &passing.rows)?;
         }
         let marks = marks.as_ref().map(|marks| &marks.parsed.values()[..]);
@@ -109,7 +112,7 @@ impl Scanner<'_> {
             let (reason, row) = (converter.explain(&before, row, schema)?, passing.rows[row] as usize);
             let origin = match self.job.on_malformed {
                 OnMalformed::Fail => split.locate(row).await,
-                OnMalformed::Skip => split.place(row),
+                OnMalformed::Skip => split.place_in_split(row),
             };
             self.malformed(split, Malformed::new(origin, reason, json_row(passing.raw, row)).with_hint(MISFIT_HINT))
                 .await?;
@@ -120,25 +123,28 @@ impl Scanner<'_> {
     /// Lets the rows move the mark. Returns the floor above which a loaded row may have to be remembered.
     async fn advance(&mut self, marks: &Marks, passing: &Passing<'_>, split: &OpenSplit) -> Result<Option<Mark>> {
         let typed = self.watermark.as_ref().and_then(|watermark| watermark.typed.clone());
-        let (Some((reading, bounds)), Some((_, codec))) = (&self.job.watermark, typed) else {
+        let (Some(spec), Some(WatermarkType { codec, .. })) = (&self.job.watermark, typed) else {
             return Ok(Some(Mark::MAX));
         };
-        let clock = reading.window.now.and_then(|now| codec.clock(now));
-        let future = self.output.tally.advance(marks, &passing.rows, clock, bounds.ceiling);
-        if let Some(row) = future.filter(|_| self.job.load.on_future_watermark == OnFutureWatermark::Fail) {
+        let thresholds = &self.job.thresholds;
+        let clock = spec.window.now.and_then(|now| codec.clock(now));
+        let future = self.output.tally.advance(marks, &passing.rows, clock, thresholds.ceiling);
+        if let Some(row) = future
+            && self.job.load.on_future_watermark == OnFutureWatermark::Fail
+        {
             let (place, value) = (split.locate(row as usize).await, excerpt(marks.raw.as_ref(), row as usize));
             return Err(Error::data(format!(
                 "{place}: the watermark `{}` is {value}, which is in the future",
-                reading.name()
+                spec.name()
             ))
             .with_hint("check `load.watermark_timezone`, or set `load.on_future_watermark` to `load` or `advance`"));
         }
-        Ok(match bounds.remember {
+        Ok(match thresholds.remember {
             Remember::Nothing => Some(Mark::MAX),
             Remember::Above(floor) => floor,
-            Remember::InReach => {
-                let reach = reach(&self.job.load, codec.as_ref())?;
-                bounds.mark.max(self.output.tally.highest).map(|mark| mark.saturating_sub(reach))
+            Remember::NextWindow => {
+                let overlap = overlap(&self.job.load, codec.as_ref())?;
+                thresholds.mark.max(self.output.tally.highest).map(|mark| mark.saturating_sub(overlap))
             }
         })
     }
@@ -184,16 +190,17 @@ impl Scanner<'_> {
             }
         };
         let marks: Option<Vec<_>> = marks.map(|marks| passing.rows.iter().map(|row| marks[*row as usize]).collect());
-        let place = (&split.request.split, &passing.origin(split));
-        let orders = self.changes.orders(
-            (&delivered, &passing.batch),
-            &self.to_source.converter,
-            marks.as_deref(),
-            &operations,
-            place,
-        )?;
+        let rows = ChangeRows {
+            delivered: &delivered,
+            typed: &passing.batch,
+            marks: marks.as_deref(),
+            operations: &operations,
+            split: &split.request.split,
+            origin: passing.origin(split),
+        };
+        let orders = self.changes.orders(&rows, &self.to_source.converter)?;
         // Below the prior mark, and in the future, lie the changes that may be remembered already.
-        let prior = self.job.watermark.as_ref().and_then(|(_, bounds)| bounds.mark);
+        let prior = self.job.thresholds.mark;
         let wanted =
             |row: usize| marks.as_ref().is_some_and(|marks| Some(marks[row]) > floor || Some(marks[row]) <= prior);
         let fingerprints = fingerprints(&passing.batch, wanted)?;

@@ -7,21 +7,34 @@ use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
 use crate::cdc::{CdcPreset, Operation};
 use crate::config::Load;
 use crate::engine::batches;
-use crate::engine::fingerprint::Shares;
-use crate::engine::merge::OrderWriter;
-use crate::engine::plugins;
 use crate::engine::transform::Origin;
+use crate::plugins;
 use crate::source::Split;
+use crate::state::fingerprint::ColumnHashes;
+use crate::state::order::OrderWriter;
 use crate::types::{self, Converter};
 use crate::watermark::Mark;
 use crate::{Error, Result};
 
-pub(super) struct Changes {
+/// Some rows of a merge, with all that orders them.
+pub(super) struct ChangeRows<'a> {
+    /// As the source delivered them, so that a sequence keeps all its digits.
+    pub delivered: &'a RecordBatch,
+    /// As `source.columns` declares them.
+    pub typed: &'a RecordBatch,
+    pub marks: Option<&'a [Mark]>,
+    pub operations: &'a [Operation],
+    pub split: &'a Split,
+    pub origin: Origin<'a>,
+}
+
+/// Reads operations and orders from rows, as `load.cdc` says.
+pub(super) struct ChangeReader {
     preset: Option<Arc<dyn CdcPreset>>,
     sequence: Vec<String>,
 }
 
-impl Changes {
+impl ChangeReader {
     pub fn new(load: &Load) -> Result<Self> {
         let preset = load.cdc.as_ref().map(plugins::preset).transpose()?;
         let configured =
@@ -33,7 +46,7 @@ impl Changes {
 
     /// The operation of each row. In a plain merge they are all upserts.
     pub fn operations(&self, batch: &RecordBatch) -> Result<Vec<Operation>> {
-        let Some(preset) = self.preset.as_ref().filter(|_| batch.num_rows() > 0) else {
+        let (Some(preset), 1..) = (&self.preset, batch.num_rows()) else {
             return Ok(vec![Operation::Update; batch.num_rows()]);
         };
         let operations = preset.operations(batch)?;
@@ -48,19 +61,12 @@ impl Changes {
         (0..batch.num_rows()).find(|row| self.operations(&batch.slice(*row, 1)).is_err())
     }
 
-    /// The order of each row. `raw` has the rows as they were delivered, so that a sequence keeps all its digits, and
-    /// `typed` has them as `source.columns` declares.
-    pub fn orders(
-        &self,
-        (raw, typed): (&RecordBatch, &RecordBatch),
-        converter: &Converter,
-        marks: Option<&[Mark]>,
-        operations: &[Operation],
-        (split, origin): (&Split, &Origin),
-    ) -> Result<BinaryArray> {
-        let mut writer = OrderWriter::new(raw.num_rows(), marks);
+    /// The order of each row.
+    pub fn orders(&self, rows: &ChangeRows, converter: &Converter) -> Result<BinaryArray> {
+        let ChangeRows { delivered, typed, marks, operations, split, origin } = *rows;
+        let mut writer = OrderWriter::new(delivered.num_rows(), marks);
         for name in &self.sequence {
-            let column: Option<ArrayRef> = types::column(if converter.parses(name) { typed } else { raw }, name);
+            let column: Option<ArrayRef> = types::column(if converter.parses(name) { typed } else { delivered }, name);
             writer.sequence(column.or_else(|| origin.column(name)).as_ref())?;
         }
         // Rows of one file order a plain merge only where they already tie on a watermark.
@@ -77,6 +83,6 @@ pub(super) fn fingerprints(batch: &RecordBatch, wanted: impl Fn(usize) -> bool) 
     if rows.is_empty() {
         return Ok(BinaryArray::new_null(batch.num_rows()));
     }
-    let mut sums = Shares::of(&batches::take(batch, rows)?)?.sum().into_iter();
+    let mut sums = ColumnHashes::of(&batches::take(batch, rows)?)?.sum().into_iter();
     Ok((0..batch.num_rows()).map(|row| wanted(row).then(|| sums.next().unwrap_or_default().to_be_bytes())).collect())
 }

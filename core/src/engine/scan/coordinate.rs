@@ -1,21 +1,21 @@
 //! Dividing splits among tasks, and running tasks again until their results agree.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
-use super::{Goal, ScanJob, ScanOutput, ScanTask, SplitReport, Tally, repeats};
-use crate::engine::merge::Run;
-use crate::engine::remembered::Row;
+use super::repeats::{self, Allowance};
+use super::{Goal, ScanJob, ScanOutput, ScanTask, SplitReport, WatermarkTally};
+use crate::engine::merge::SortedRun;
 use crate::engine::runner::Runner;
 use crate::engine::shape::Shape;
 use crate::engine::transform::Transformer;
-use crate::engine::typed_watermark::{common_type, type_changed};
 use crate::sink::Receipt;
 use crate::source::Split;
+use crate::state::remembered::RememberedRow;
 use crate::types::{join, settled};
-use crate::{Context, Error, Event, Result, RowCounts};
+use crate::{Context, Error, Event, Result, RowCounts, codes};
 
 /// A task reads splits of about this many bytes together, unless that would leave slots idle.
 const MOST_TASK_BYTES: u64 = 512 << 20;
@@ -33,31 +33,46 @@ pub(crate) struct Scanned {
     pub splits: Vec<SplitReport>,
     pub shape: Shape,
     pub counts: RowCounts,
-    pub tally: Tally,
+    pub tally: WatermarkTally,
     pub malformed: Vec<String>,
     pub receipts: Vec<Receipt>,
-    pub runs: Vec<Run>,
-    pub rejects: Vec<Run>,
-    pub fresh: Vec<Row>,
+    pub runs: Vec<SortedRun>,
+    pub rejects: Vec<SortedRun>,
+    pub fresh: Vec<RememberedRow>,
     /// A remembered row was not met, while another with a remembered watermark was loaded.
     pub may_repeat: bool,
     pub preview: Vec<RecordBatch>,
 }
 
+/// One task, through the rounds.
+#[derive(Default)]
+struct Assignment {
+    /// The indices of its splits.
+    splits: Vec<usize>,
+    allowances: Vec<Allowance>,
+    /// What its last round came to.
+    output: ScanOutput,
+}
+
 /// The indices of the splits of each task. Neighbours stay together, so that a target file covers a narrow range.
-fn divide(splits: &[Split], wanted: impl Iterator<Item = usize> + Clone, slots: usize) -> Vec<Vec<usize>> {
+fn divide(splits: &[Split], wanted: &[usize], slots: usize) -> Vec<Vec<usize>> {
     let weight = |index: usize| splits[index].bytes.map(|bytes| bytes + SPLIT_OVERHEAD);
-    let total: u64 = wanted.clone().filter_map(weight).sum();
+    let total: u64 = wanted.iter().filter_map(|index| weight(*index)).sum();
     let count = total.div_ceil(MOST_TASK_BYTES).next_multiple_of(slots as u64).min(total / LEAST_TASK_BYTES).max(1);
-    let (mut tasks, mut before, mut last) = (Vec::<Vec<usize>>::new(), 0, None);
-    for index in wanted {
-        let share = weight(index).map(|weight| (before + weight / 2) / total.div_ceil(count));
-        before += weight(index).unwrap_or(0);
+    let task_bytes = total.div_ceil(count);
+
+    let mut tasks: Vec<Vec<usize>> = Vec::new();
+    let mut bytes_before = 0;
+    let mut last_share = None;
+    for &index in wanted {
+        // A split goes to the share that its middle lies in. One of unknown size gets a task of its own.
+        let share = weight(index).map(|weight| (bytes_before + weight / 2) / task_bytes);
+        bytes_before += weight(index).unwrap_or(0);
         match tasks.last_mut() {
-            Some(task) if share.is_some() && share == last => task.push(index),
+            Some(task) if share.is_some() && share == last_share => task.push(index),
             _ => tasks.push(vec![index]),
         }
-        last = share;
+        last_share = share;
     }
     tasks
 }
@@ -70,53 +85,35 @@ pub(crate) async fn scan(
     splits: &[Split],
     wanted: &[bool],
 ) -> Result<Scanned> {
-    let wanted = (0..splits.len()).filter(|index| wanted[*index]);
-    let mut members = match job.goal {
-        Goal::Preview(_) => vec![wanted.collect()],
-        _ => divide(splits, wanted, runner.slots(ctx)),
+    let wanted: Vec<_> = (0..splits.len()).filter(|index| wanted[*index]).collect();
+    let groups = match job.goal {
+        Goal::Preview(_) => vec![wanted],
+        _ => divide(splits, &wanted, runner.slots(ctx)),
     };
-    job.idle_cores = members.len() < ctx.threads();
-    let mut outputs: Vec<ScanOutput> = members.iter().map(|_| ScanOutput::default()).collect();
-    let mut due: BTreeMap<usize, Vec<_>> = (0..members.len()).map(|task| (task, Vec::new())).collect();
-    let mut allowances = BTreeMap::new();
+    let mut tasks: Vec<_> = groups.into_iter().map(|splits| Assignment { splits, ..Assignment::default() }).collect();
+    let mut due: BTreeSet<usize> = (0..tasks.len()).collect();
     for _ in 0..MOST_ROUNDS {
-        allowances.extend(due.clone());
-        let task = |task: &usize| ScanTask {
-            splits: members[*task].iter().map(|index| splits[*index].clone()).collect(),
-            allowances: allowances[task].clone(),
-        };
-        let tasks: Vec<_> = due.keys().map(task).collect();
-        ctx.emit(Event::SplitsPlanned(tasks.iter().map(|task| task.splits.len() as u64).sum()));
-        for (task, output) in due.keys().zip(runner.run(ctx, &Arc::new(job.clone()), &tasks).await?) {
-            outputs[*task] = output;
-        }
+        run_round(ctx, runner, &job, splits, &mut tasks, &due).await?;
 
-        let seen = outputs.iter().fold(job.seen.clone(), |seen, output| join(&seen, &output.shape.seen));
+        let seen = tasks.iter().fold(job.seen.clone(), |seen, task| join(&seen, &task.output.shape.seen));
         let shape = job.rules.shape(seen, &mut Transformer::new(&job.rules.transform, &job.rules.hidden)?)?;
-        let staged = shape.staged();
-        let is_wrong = |output: &ScanOutput| {
-            let uneven =
-                job.uniform_files && !output.receipts.is_empty() && (output.ragged || output.shape.staged() != staged);
-            output.stale || uneven || (output.counts.read > 0 && !output.shape.stands_under(&shape))
-        };
-        if staged.is_empty() && outputs.iter().any(|output| output.counts.loaded > 0) {
+        if shape.staged().is_empty() && tasks.iter().any(|task| task.output.counts.loaded > 0) {
             return Err(Error::data("there are rows, but no column has a value, so there is no table to write")
                 .with_hint("name the columns and their types under `source.columns`"));
         }
-        let mut again: HashSet<_> = (0..outputs.len()).filter(|task| is_wrong(&outputs[*task])).collect();
+        due = (0..tasks.len()).filter(|task| !stands(&tasks[*task].output, &shape, &job.goal)).collect();
         if job.holds_unfinished_files {
-            again.extend(hold_unfinished(ctx, splits, &mut members, &outputs));
-        }
-        due = again.into_iter().map(|task| (task, allowances[&task].clone())).collect();
-        if due.is_empty() {
-            let matches: Vec<_> = outputs.iter().map(|output| &output.matches[..]).collect();
-            due = repeats::reconcile(&job.remembered, &matches);
+            due.extend(hold_unfinished(ctx, splits, &mut tasks));
         }
         if due.is_empty() {
-            let skipped = outputs.iter().flat_map(|output| &output.matches).map(|(.., skipped)| u64::from(*skipped));
-            let may_repeat =
-                skipped.sum::<u64>() < job.remembered.count() && outputs.iter().any(|output| output.loaded_a_tie);
-            return Ok(Scanned { may_repeat, ..gather(ctx, splits.len(), shape, members, outputs)? });
+            let matches: Vec<_> = tasks.iter().map(|task| &task.output.matches[..]).collect();
+            for (task, allowances) in repeats::reconcile(&job.remembered, &matches) {
+                tasks[task].allowances = allowances;
+                due.insert(task);
+            }
+        }
+        if due.is_empty() {
+            return gather(ctx, &job, splits.len(), shape, tasks);
         }
         tracing::debug!(tasks = due.len(), "reading some splits again");
         job.seen = shape.seen;
@@ -125,31 +122,66 @@ pub(crate) async fn scan(
         .with_hint("run again when it is quieter"))
 }
 
-/// Takes the files that end inside a record out of their tasks, and returns those tasks.
-fn hold_unfinished(ctx: &Context, splits: &[Split], members: &mut [Vec<usize>], outputs: &[ScanOutput]) -> Vec<usize> {
-    let file = |index: usize| splits[index].file.as_ref().map(|file| &file.name);
-    let reports = members.iter().zip(outputs).flat_map(|(members, output)| members.iter().zip(&output.splits));
-    let held: HashSet<_> =
-        reports.filter(|(_, report)| report.unfinished).filter_map(|(index, _)| file(*index)).collect();
-    held.iter().for_each(|name| ctx.warn(format!("{name} ends inside a record, so it waits for a later run")));
-    let shrunk = members.iter_mut().enumerate().filter_map(|(task, members)| {
-        let before = members.len();
-        members.retain(|index| file(*index).is_none_or(|name| !held.contains(name)));
-        (members.len() < before).then_some(task)
-    });
-    shrunk.collect()
+async fn run_round(
+    ctx: &Context,
+    runner: &Runner,
+    job: &ScanJob,
+    splits: &[Split],
+    tasks: &mut [Assignment],
+    due: &BTreeSet<usize>,
+) -> Result<()> {
+    let has_idle_core = tasks.len() < ctx.threads();
+    let to_task = |task: &usize| ScanTask {
+        splits: tasks[*task].splits.iter().map(|index| splits[*index].clone()).collect(),
+        allowances: tasks[*task].allowances.clone(),
+        has_idle_core,
+    };
+    let round: Vec<_> = due.iter().map(to_task).collect();
+    ctx.emit(Event::SplitsPlanned(round.iter().map(|task| task.splits.len() as u64).sum()));
+    for (task, output) in due.iter().zip(runner.run(ctx, &Arc::new(job.clone()), &round).await?) {
+        tasks[*task].output = output;
+    }
+    Ok(())
 }
 
-fn gather(
-    ctx: &Context,
-    splits: usize,
-    shape: Shape,
-    members: Vec<Vec<usize>>,
-    outputs: Vec<ScanOutput>,
-) -> Result<Scanned> {
-    let mut all = Scanned { splits: vec![SplitReport::default(); splits], ..Scanned::default() };
-    for (members, output) in members.into_iter().zip(outputs) {
-        members.into_iter().zip(output.splits).for_each(|(index, report)| all.splits[index] = report);
+/// Whether what a task staged is right for `shape`, which all the tasks together have found.
+fn stands(output: &ScanOutput, shape: &Shape, goal: &Goal) -> bool {
+    let needs_uniform_files = matches!(goal, Goal::Stage(staging) if staging.uniform_files);
+    if needs_uniform_files && !output.receipts.is_empty() && (output.ragged || output.shape.staged() != shape.staged())
+    {
+        return false;
+    }
+    !output.stale && (output.counts.read == 0 || output.shape.stands_under(shape))
+}
+
+/// Takes the files that end inside a record out of their tasks, and returns those tasks.
+fn hold_unfinished(ctx: &Context, splits: &[Split], tasks: &mut [Assignment]) -> Vec<usize> {
+    let file = |index: usize| splits[index].file.as_ref().map(|file| &file.name);
+    let reports = tasks.iter().flat_map(|task| task.splits.iter().zip(&task.output.splits));
+    let held: HashSet<_> =
+        reports.filter(|(_, report)| report.unfinished).filter_map(|(index, _)| file(*index)).collect();
+    for name in &held {
+        ctx.warn_as(codes::FILE_WAITS, format!("{name} ends inside a record, so it waits for a later run"));
+    }
+    let mut shrunk = Vec::new();
+    for (index, task) in tasks.iter_mut().enumerate() {
+        let before = task.splits.len();
+        task.splits.retain(|split| file(*split).is_none_or(|name| !held.contains(name)));
+        if task.splits.len() < before {
+            shrunk.push(index);
+        }
+    }
+    shrunk
+}
+
+fn gather(ctx: &Context, job: &ScanJob, splits: usize, shape: Shape, tasks: Vec<Assignment>) -> Result<Scanned> {
+    let skipped: u64 = tasks.iter().flat_map(|task| &task.output.matches).map(|it| u64::from(it.skipped)).sum();
+    let may_repeat = skipped < job.remembered.count() && tasks.iter().any(|task| task.output.loaded_a_tie);
+    let mut all = Scanned { splits: vec![SplitReport::default(); splits], shape, may_repeat, ..Scanned::default() };
+    for Assignment { splits, output, .. } in tasks {
+        for (index, report) in splits.into_iter().zip(output.splits) {
+            all.splits[index] = report;
+        }
         all.counts += output.counts;
         all.malformed.extend(output.malformed);
         all.receipts.extend(output.receipts);
@@ -157,21 +189,50 @@ fn gather(
         all.rejects.extend(output.rejects);
         all.fresh.extend(output.fresh.rows);
         all.preview.extend(output.preview.into_iter().map(|rows| rows.0));
-        let (sum, tally) = (&mut all.tally, output.tally);
-        sum.watermark_type = match (sum.watermark_type.take(), tally.watermark_type) {
-            (Some(a), Some(b)) => Some(common_type(&a, &b).ok_or_else(|| type_changed(&a, &b))?),
-            (a, b) => a.or(b),
-        };
-        sum.highest = sum.highest.max(tally.highest);
-        sum.future += tally.future;
-        sum.furthest = sum.furthest.max(tally.furthest);
-        tally.samples.into_iter().for_each(|sample| sum.sample(sample));
+        all.tally.add(output.tally)?;
     }
-    let hollow =
-        shape.joined.iter().filter(|field| !field.data_type().is_null() && settled(field.data_type()).is_none());
-    for field in hollow.filter(|_| all.counts.loaded > 0) {
-        let name = field.name();
-        ctx.warn(format!("`{name}` holds only NULLs or empty lists and objects so far, so it is not written; `source.columns` can give it a type"));
+    if all.counts.loaded > 0 {
+        warn_of_hollow_columns(ctx, &all.shape);
     }
-    Ok(Scanned { shape, ..all })
+    Ok(all)
+}
+
+fn warn_of_hollow_columns(ctx: &Context, shape: &Shape) {
+    for field in shape.joined.iter() {
+        if !field.data_type().is_null() && settled(field.data_type()).is_none() {
+            let message = format!(
+                "`{}` holds only NULLs or empty lists and objects so far, so it is not written; `source.columns` can \
+                 give it a type",
+                field.name()
+            );
+            ctx.warn_as(codes::UNTYPED_COLUMN, message);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn divided(sizes: &[Option<u64>], slots: usize) -> Vec<Vec<usize>> {
+        let split = |bytes: &Option<u64>| Split { bytes: *bytes, ..Split::new("") };
+        divide(&Vec::from_iter(sizes.iter().map(split)), &Vec::from_iter(0..sizes.len()), slots)
+    }
+
+    #[test]
+    fn neighbours_share_a_task_and_every_slot_gets_one() {
+        assert_eq!(divided(&[Some(10 * MIB); 4], 2), [[0, 1], [2, 3]]);
+    }
+
+    #[test]
+    fn little_input_is_one_task() {
+        assert_eq!(divided(&[Some(1000); 3], 8), [[0, 1, 2]]);
+    }
+
+    #[test]
+    fn a_split_of_unknown_size_has_a_task_of_its_own() {
+        assert_eq!(divided(&[None, None, Some(1), Some(1)], 2), [vec![0], vec![1], vec![2, 3]]);
+    }
 }

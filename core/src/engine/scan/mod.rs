@@ -17,21 +17,21 @@ use serde_json::Value;
 
 pub(crate) use coordinate::{Scanned, scan};
 pub(crate) use rejects::{QUARANTINE_KEY, quarantine_fields};
-pub(crate) use window::{Bounds, Remember, Tally};
+pub(crate) use window::{Remember, Thresholds, WatermarkTally};
 
-use super::merge::{Reduction, Run};
-use super::remembered::Remembered;
-use super::runner::{Job, Workplace};
-use super::shape::{Rules, Shape};
+use super::merge::{Fold, SortedRun};
+use super::runner::{Job, Worker};
+use super::shape::{ColumnRules, Shape};
 use super::stager::Destination;
-use super::typed_watermark::Reading;
-use super::wire;
+use super::typed_watermark::WatermarkSpec;
 use crate::config::{Load, OnMalformed};
 use crate::sink::Receipt;
 use crate::source::{Split, SplitOutcome};
+use crate::state::remembered::Remembered;
 use crate::watermark::Mark;
 use crate::{Context, Event, Result, RowCounts};
 
+/// Reads splits. A task takes some neighbouring ones in turn.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ScanJob {
     pub pipeline: String,
@@ -40,20 +40,15 @@ pub(crate) struct ScanJob {
     pub quarantine: bool,
     /// The plan's shared data.
     pub shared: Arc<Value>,
-    pub rules: Rules,
+    pub rules: ColumnRules,
     /// The source's columns as far as they are known.
-    #[serde(with = "wire::fields")]
+    #[serde(with = "crate::state::fields")]
     pub seen: Fields,
-    pub watermark: Option<(Reading, Bounds)>,
+    pub watermark: Option<WatermarkSpec>,
+    pub thresholds: Thresholds,
     /// The rows that an append must not load again.
     pub remembered: Arc<Remembered>,
     pub goal: Goal,
-    /// There are fewer tasks than cores.
-    pub idle_cores: bool,
-    /// The rows replace a range that is found by the watermark as it is stored, which must then read the same.
-    pub checks_stored_watermark: bool,
-    /// All staged files must end with the same columns.
-    pub uniform_files: bool,
     /// A file that ends inside a record is left whole for a later run.
     pub holds_unfinished_files: bool,
 }
@@ -65,16 +60,28 @@ pub(crate) enum Goal {
     Survey,
     /// Back to the caller, until there are this many.
     Preview(usize),
-    Stage(Destination),
-    /// Into sorted runs for a merge.
-    Runs(Reduction),
+    /// To the sink.
+    Stage(Staging),
+    /// Into sorted runs.
+    Merge(Fold),
+}
+
+/// How rows go to the sink.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Staging {
+    pub destination: Destination,
+    /// All staged files must end with the same columns.
+    pub uniform_files: bool,
+    /// The rows replace a range that is found by the watermark as it is stored, which must then read the same.
+    pub checks_stored_watermark: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ScanTask {
     splits: Vec<Split>,
-    /// How many matches of a remembered row this task may skip, where that is not all of them.
-    allowances: Vec<(repeats::Slot, u32)>,
+    allowances: Vec<repeats::Allowance>,
+    /// There are fewer tasks than cores.
+    has_idle_core: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -86,12 +93,12 @@ pub(crate) struct ScanOutput {
     /// Rows were staged before the last column appeared.
     ragged: bool,
     counts: RowCounts,
-    tally: Tally,
+    tally: WatermarkTally,
     /// The first few rows that `on_malformed` skipped.
     malformed: Vec<String>,
     receipts: Vec<Receipt>,
-    runs: Vec<Run>,
-    rejects: Vec<Run>,
+    runs: Vec<SortedRun>,
+    rejects: Vec<SortedRun>,
     matches: Vec<repeats::Matches>,
     loaded_a_tie: bool,
     /// The loaded rows that may have to be remembered.
@@ -100,7 +107,7 @@ pub(crate) struct ScanOutput {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Rows(#[serde(with = "wire::batch")] RecordBatch);
+struct Rows(#[serde(with = "crate::wire::batch")] RecordBatch);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct SplitReport {
@@ -118,8 +125,8 @@ impl Job for ScanJob {
     type Task = ScanTask;
     type Output = ScanOutput;
 
-    async fn run(&self, place: &Workplace, ctx: &Context, task: ScanTask) -> Result<ScanOutput> {
-        task::Scanner::new(self, place, ctx, &task.allowances)?.run(task.splits).await
+    async fn run(&self, worker: &Worker, ctx: &Context, task: ScanTask) -> Result<ScanOutput> {
+        task::Scanner::new(self, worker, ctx, &task)?.run(task.splits).await
     }
 
     fn receipts(output: &ScanOutput) -> &[Receipt] {

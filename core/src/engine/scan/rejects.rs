@@ -12,11 +12,14 @@ use super::task::{OpenSplit, Scanner};
 use super::window::Bad;
 use crate::config::{OnBadWatermark, OnMalformed};
 use crate::engine::batches::{self, BATCH_ROWS};
-use crate::engine::merge::{Reduction, Run, RunWriter, as_changes};
+use crate::engine::merge::{Fold, SortedRun, SortedRunWriter, as_changes};
 use crate::engine::scratch::Scratch;
 use crate::source::{Malformed, Split};
 use crate::types::text::json_row;
 use crate::{Context, Error, Result};
+
+/// How many malformed rows a task describes for the warning.
+const MOST_SAMPLES: usize = 3;
 
 /// The column that tells whether a row is in the quarantine already.
 pub(crate) const QUARANTINE_KEY: &str = "id";
@@ -38,7 +41,9 @@ impl Scanner<'_> {
             return Err(Error::data(message).with_hint(hint));
         }
         self.output.counts.malformed += 1;
-        self.output.malformed.extend((self.output.malformed.len() < 3).then_some(message));
+        if self.output.malformed.len() < MOST_SAMPLES {
+            self.output.malformed.push(message);
+        }
         match &mut self.quarantine {
             Some(quarantine) => quarantine.add(&split.request.split, row).await,
             None => Ok(()),
@@ -62,7 +67,7 @@ impl Scanner<'_> {
         };
         if self.job.load.on_bad_watermark == OnBadWatermark::Fail {
             let codec = self.watermark.as_ref().and_then(|watermark| watermark.typed.as_ref());
-            let format = codec.and_then(|(_, codec)| codec.suggest_format(text.as_slice()));
+            let format = codec.and_then(|typed| typed.codec.suggest_format(text.as_slice()));
             let format = format
                 .map(|format| format!("`watermark_format: \"{format}\"` would parse it; or "))
                 .unwrap_or_default();
@@ -70,7 +75,7 @@ impl Scanner<'_> {
                 .with_hint(format!("{format}correct the row, or set `load.on_bad_watermark: skip`")));
         }
         if let Some(quarantine) = &mut self.quarantine {
-            let origin = split.place(row);
+            let origin = split.place_in_split(row);
             quarantine.add(&split.request.split, Malformed::new(origin, reason(), json_row(raw, row))).await?;
         }
         text.into_iter().for_each(|text| self.output.tally.sample(text.chars().take(80).collect()));
@@ -82,7 +87,7 @@ impl Scanner<'_> {
 pub(super) struct Quarantine<'a> {
     pipeline: &'a str,
     pending: Vec<(String, Malformed)>,
-    runs: RunWriter<'a>,
+    runs: SortedRunWriter<'a>,
 }
 
 impl<'a> Quarantine<'a> {
@@ -90,7 +95,7 @@ impl<'a> Quarantine<'a> {
         Self {
             pipeline,
             pending: Vec::new(),
-            runs: RunWriter::new(ctx, scratch, Reduction::any_one_of(QUARANTINE_KEY)),
+            runs: SortedRunWriter::new(ctx, scratch, Fold::any_one_of(QUARANTINE_KEY)),
         }
     }
 
@@ -121,7 +126,7 @@ impl<'a> Quarantine<'a> {
         self.runs.push(as_changes(&batch, vec![false; rows.len()], unordered, BinaryArray::new_null(rows.len()))?).await
     }
 
-    pub async fn finish(mut self) -> Result<Vec<Run>> {
+    pub async fn finish(mut self) -> Result<Vec<SortedRun>> {
         self.flush().await?;
         self.runs.finish().await
     }

@@ -7,32 +7,57 @@ use std::collections::{BTreeMap, HashMap};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::engine::batches;
-use crate::engine::fingerprint::Shares;
-use crate::engine::remembered::{Remembered, Row};
+use crate::state::fingerprint::ColumnHashes;
+use crate::state::remembered::{Remembered, RememberedRow};
 use crate::watermark::Mark;
 
-/// The index of a remembered row, and whether the match is loose: equal only in the columns that the source had then.
-pub(super) type Slot = (u32, bool);
+/// A remembered row, and the way in which a row that is read equals it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Slot {
+    /// Its index among the remembered rows.
+    row: u32,
+    likeness: Likeness,
+}
 
-/// A slot, how many rows matched it, and how many of those were skipped.
-pub(super) type Matches = (Slot, u32, u32);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+enum Likeness {
+    Exact,
+    /// Equal only in the columns that the source had then.
+    Loose,
+}
+
+/// How many rows of a task matched a slot, and how many of those it skipped.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Matches {
+    slot: Slot,
+    seen: u32,
+    pub skipped: u32,
+}
+
+/// How many matches of a slot a task may skip, where that is not all that are remembered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Allowance {
+    slot: Slot,
+    skips: u32,
+}
 
 pub(super) struct Repeats<'a> {
     remembered: &'a Remembered,
     allowances: HashMap<Slot, u32>,
-    matches: HashMap<Slot, (u32, u32)>,
-    fresh: Vec<Row>,
+    matches: HashMap<Slot, Matches>,
+    fresh: Vec<RememberedRow>,
     prune_at: usize,
     /// A row was loaded though it has the watermark of a remembered one.
     pub loaded_a_tie: bool,
 }
 
 impl<'a> Repeats<'a> {
-    pub fn new(remembered: &'a Remembered, allowances: &[(Slot, u32)]) -> Self {
-        let allowances = allowances.iter().copied().collect();
+    pub fn new(remembered: &'a Remembered, allowances: &[Allowance]) -> Self {
+        let allowances = allowances.iter().map(|allowance| (allowance.slot, allowance.skips)).collect();
         Self { remembered, allowances, matches: HashMap::new(), fresh: Vec::new(), prune_at: 0, loaded_a_tie: false }
     }
 
@@ -48,10 +73,10 @@ impl<'a> Repeats<'a> {
         if suspects.is_empty() {
             return Ok(BooleanBuffer::new_set(batch.num_rows()));
         }
-        let shares = Shares::of(&batches::take(batch, suspects.iter().copied())?)?;
-        let exact = shares.sum();
+        let hashes = ColumnHashes::of(&batches::take(batch, suspects.iter().copied())?)?;
+        let exact = hashes.sum();
         let over = |list: &Vec<String>| {
-            shares.sum_over(|name| list.binary_search_by(|listed| listed.as_str().cmp(name)).is_ok())
+            hashes.sum_over(|name| list.binary_search_by(|listed| listed.as_str().cmp(name)).is_ok())
         };
         let loose: Vec<_> = self.remembered.column_lists.iter().map(over).collect();
         let mut new = vec![true; batch.num_rows()];
@@ -60,17 +85,19 @@ impl<'a> Repeats<'a> {
             let loosely = || {
                 loose.iter().enumerate().find_map(|(list, sums)| {
                     let index = self.remembered.find_row(mark, sums[suspect])?;
-                    (self.remembered.rows[index].column_list == list as u32).then_some((index as u32, true))
+                    (self.remembered.rows[index].column_list == list as u32)
+                        .then_some(Slot { row: index as u32, likeness: Likeness::Loose })
                 })
             };
-            let slot = self.remembered.find_row(mark, fingerprint).map(|index| (index as u32, false)).or_else(loosely);
+            let exactly = self.remembered.find_row(mark, fingerprint);
+            let slot = exactly.map(|index| Slot { row: index as u32, likeness: Likeness::Exact }).or_else(loosely);
             if slot.is_some_and(|slot| self.skips(slot)) {
                 new[row as usize] = false;
                 continue;
             }
             self.loaded_a_tie |= self.remembered.has_mark(mark);
             if Some(mark) > floor {
-                self.fresh.push(Row { mark, fingerprint, column_list: 0, count: 1 });
+                self.fresh.push(RememberedRow { mark, fingerprint, column_list: 0, count: 1 });
             }
         }
         if self.fresh.len() > self.prune_at {
@@ -80,35 +107,79 @@ impl<'a> Repeats<'a> {
         Ok(new.into())
     }
 
+    /// Counts a match, and tells whether it is a repeat rather than a twin.
     fn skips(&mut self, slot: Slot) -> bool {
-        let allowed = self.allowances.get(&slot).copied().unwrap_or(self.remembered.rows[slot.0 as usize].count);
-        let (seen, skipped) = self.matches.entry(slot).or_default();
-        let skips = *skipped < allowed;
-        *seen += 1;
-        *skipped += u32::from(skips);
+        let allowed = self.allowances.get(&slot).copied().unwrap_or(self.remembered.rows[slot.row as usize].count);
+        let matches = self.matches.entry(slot).or_insert(Matches { slot, seen: 0, skipped: 0 });
+        let skips = matches.skipped < allowed;
+        matches.seen += 1;
+        matches.skipped += u32::from(skips);
         skips
     }
 
-    pub fn finish(self) -> (Vec<Matches>, Remembered) {
-        let matches = self.matches.into_iter().map(|(slot, (seen, skipped))| (slot, seen, skipped));
-        (matches.collect(), Remembered { rows: self.fresh, ..Remembered::default() })
+    pub fn matches(&self) -> Vec<Matches> {
+        self.matches.values().copied().collect()
+    }
+
+    /// The loaded rows that may have to be remembered.
+    pub fn into_fresh(self) -> Remembered {
+        Remembered { rows: self.fresh, ..Remembered::default() }
     }
 }
 
 /// The allowances with which some tasks must run again, given each task's matches. Exact matches come first.
-pub(super) fn reconcile(remembered: &Remembered, tasks: &[&[Matches]]) -> BTreeMap<usize, Vec<(Slot, u32)>> {
+pub(super) fn reconcile(remembered: &Remembered, tasks: &[&[Matches]]) -> BTreeMap<usize, Vec<Allowance>> {
     let mut left: Vec<u32> = remembered.rows.iter().map(|row| row.count).collect();
     let mut allowances = vec![Vec::new(); tasks.len()];
-    let mut wrong = vec![false; tasks.len()];
-    for loose in [false, true] {
+    let mut is_wrong = vec![false; tasks.len()];
+    for likeness in [Likeness::Exact, Likeness::Loose] {
         for (task, matches) in tasks.iter().enumerate() {
-            for &(slot, seen, skipped) in matches.iter().filter(|(slot, ..)| slot.1 == loose) {
-                let allowed = seen.min(left[slot.0 as usize]);
-                left[slot.0 as usize] -= allowed;
-                wrong[task] |= allowed != skipped;
-                allowances[task].extend((allowed < seen).then_some((slot, allowed)));
+            for &Matches { slot, seen, skipped } in matches.iter().filter(|it| it.slot.likeness == likeness) {
+                let skips = seen.min(left[slot.row as usize]);
+                left[slot.row as usize] -= skips;
+                is_wrong[task] |= skips != skipped;
+                if skips < seen {
+                    allowances[task].push(Allowance { slot, skips });
+                }
             }
         }
     }
-    allowances.into_iter().enumerate().filter(|(task, _)| wrong[*task]).collect()
+    allowances.into_iter().enumerate().filter(|(task, _)| is_wrong[*task]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXACT: Slot = Slot { row: 0, likeness: Likeness::Exact };
+    const LOOSE: Slot = Slot { row: 0, likeness: Likeness::Loose };
+
+    fn remembered(count: u32) -> Remembered {
+        let row = RememberedRow { mark: 1, fingerprint: 1, column_list: 0, count };
+        Remembered { rows: vec![row], ..Remembered::default() }
+    }
+
+    fn met(slot: Slot, seen: u32, skipped: u32) -> [Matches; 1] {
+        [Matches { slot, seen, skipped }]
+    }
+
+    #[test]
+    fn tasks_that_together_skipped_no_more_than_was_loaded_stand() {
+        assert!(reconcile(&remembered(3), &[&met(EXACT, 1, 1), &met(EXACT, 2, 2)]).is_empty());
+        assert!(reconcile(&remembered(2), &[&met(EXACT, 5, 2), &[]]).is_empty());
+    }
+
+    #[test]
+    fn the_later_task_runs_again_and_loads_its_twins() {
+        let again = reconcile(&remembered(3), &[&met(EXACT, 2, 2), &met(EXACT, 2, 2)]);
+
+        assert_eq!(again, [(1, vec![Allowance { slot: EXACT, skips: 1 }])].into());
+    }
+
+    #[test]
+    fn an_exact_match_is_the_repeat_even_if_a_loose_one_comes_first() {
+        let again = reconcile(&remembered(1), &[&met(LOOSE, 1, 1), &met(EXACT, 1, 1)]);
+
+        assert_eq!(again, [(0, vec![Allowance { slot: LOOSE, skips: 0 }])].into());
+    }
 }

@@ -6,23 +6,23 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use futures::StreamExt;
 
-use super::changes::Changes;
+use super::changes::ChangeReader;
 use super::rejects::Quarantine;
-use super::repeats::{Repeats, Slot};
-use super::{Goal, ScanJob, ScanOutput, SplitReport};
+use super::repeats::Repeats;
+use super::{Goal, ScanJob, ScanOutput, ScanTask, SplitReport};
 use crate::engine::batches;
-use crate::engine::merge::RunWriter;
-use crate::engine::runner::Workplace;
+use crate::engine::merge::SortedRunWriter;
+use crate::engine::runner::Worker;
 use crate::engine::stager::Stager;
 use crate::engine::transform::Transformer;
 use crate::engine::typed_watermark::TypedWatermark;
 use crate::source::{Chunk, ReadRequest, Source, Split};
 use crate::types::{self, Converter};
-use crate::{Context, Error, ErrorKind, Event, Result};
+use crate::{Context, Error, ErrorKind, Event, Result, codes};
 
 pub(super) struct Scanner<'a> {
     pub job: &'a ScanJob,
-    pub place: &'a Workplace,
+    pub worker: &'a Worker,
     pub ctx: &'a Context,
     pub watermark: Option<TypedWatermark<'a>>,
     pub transformer: Transformer<'a>,
@@ -31,9 +31,9 @@ pub(super) struct Scanner<'a> {
     /// Gives the transformed rows the target's types.
     pub to_target: Conversion,
     pub repeats: Repeats<'a>,
-    pub changes: Changes,
+    pub changes: ChangeReader,
     pub stager: Option<Stager>,
-    pub runs: Option<RunWriter<'a>>,
+    pub runs: Option<SortedRunWriter<'a>>,
     pub quarantine: Option<Quarantine<'a>>,
     pub output: ScanOutput,
     /// Whether rows have passed that a wider type could make wrong.
@@ -65,11 +65,11 @@ impl OpenSplit {
     /// only for an error that fails the run.
     pub async fn locate(&self, row: usize) -> String {
         let located = self.source.locate(&self.ctx, &self.request, self.before + row as u64).await;
-        located.unwrap_or_else(|| self.place(row))
+        located.unwrap_or_else(|| self.place_in_split(row))
     }
 
     /// Names the place of a row of the current batch by its split.
-    pub fn place(&self, row: usize) -> String {
+    pub fn place_in_split(&self, row: usize) -> String {
         let (split, number) = (&self.request.split, self.before + row as u64 + 1);
         match &split.position {
             Some(position) if position.offset > 0 => {
@@ -86,31 +86,30 @@ impl OpenSplit {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(job: &'a ScanJob, place: &'a Workplace, ctx: &'a Context, allowances: &[(Slot, u32)]) -> Result<Self> {
-        let watermark =
-            job.watermark.as_ref().map(|(reading, _)| TypedWatermark::new(reading, &job.load, &place.plugins));
+    pub fn new(job: &'a ScanJob, worker: &'a Worker, ctx: &'a Context, task: &ScanTask) -> Result<Self> {
+        let watermark = job.watermark.as_ref().map(|spec| TypedWatermark::new(spec, &job.load, &worker.plugins));
         let mut scanner = Self {
             job,
-            place,
+            worker,
             ctx,
             watermark: watermark.transpose()?,
             transformer: Transformer::new(&job.rules.transform, &job.rules.hidden)?,
             to_source: Conversion { converter: Converter::new(&job.rules.parsed), schema: Schema::empty().into() },
             to_target: Conversion { converter: Converter::default(), schema: Schema::empty().into() },
             delivered: None,
-            repeats: Repeats::new(&job.remembered, allowances),
-            changes: Changes::new(&job.load)?,
+            repeats: Repeats::new(&job.remembered, &task.allowances),
+            changes: ChangeReader::new(&job.load)?,
             stager: None,
             runs: None,
-            quarantine: job.quarantine.then(|| Quarantine::new(&job.pipeline, ctx, &place.scratch)),
+            quarantine: job.quarantine.then(|| Quarantine::new(&job.pipeline, ctx, &worker.scratch)),
             output: ScanOutput::default(),
             committed_to_shape: false,
         };
         match &job.goal {
-            Goal::Stage(destination) => {
-                scanner.stager = Some(Stager::new(place, ctx, destination).on_own_thread(job.idle_cores))
+            Goal::Stage(staging) => {
+                scanner.stager = Some(Stager::new(worker, ctx, &staging.destination).on_own_thread(task.has_idle_core))
             }
-            Goal::Runs(reduction) => scanner.runs = Some(RunWriter::new(ctx, &place.scratch, reduction.clone())),
+            Goal::Merge(fold) => scanner.runs = Some(SortedRunWriter::new(ctx, &worker.scratch, fold.clone())),
             Goal::Survey | Goal::Preview(_) => {}
         }
         scanner.reshape(job.seen.clone())?;
@@ -131,17 +130,20 @@ impl<'a> Scanner<'a> {
         }
         outcome?;
         let mut output = self.output;
-        if let Some(runs) = self.runs.filter(|_| !output.stale) {
+        if let Some(runs) = self.runs
+            && !output.stale
+        {
             output.runs = runs.finish().await?;
         }
         if let Some(quarantine) = self.quarantine {
             output.rejects = quarantine.finish().await?;
         }
-        output.tally.watermark_type = self.watermark.and_then(|watermark| watermark.typed).map(|(name, _)| name);
+        output.tally.watermark_type = self.watermark.and_then(|watermark| watermark.typed).map(|typed| typed.name);
         output.loaded_a_tie = self.repeats.loaded_a_tie;
-        (output.matches, output.fresh) = self.repeats.finish();
+        output.matches = self.repeats.matches();
+        output.fresh = self.repeats.into_fresh();
         let warnings = self.to_source.converter.warnings.into_iter().chain(self.to_target.converter.warnings);
-        warnings.for_each(|warning| self.ctx.warn(warning));
+        warnings.for_each(|warning| self.ctx.warn_as(codes::VALUES_CHANGED, warning));
         Ok(output)
     }
 
@@ -151,9 +153,9 @@ impl<'a> Scanner<'a> {
 
     async fn split(&mut self, split: Split) -> Result<()> {
         let types = batches::schema(&self.job.rules.hints(&self.output.shape.seen));
-        let keys = if let Goal::Runs(reduction) = &self.job.goal { &reduction.keys[..] } else { &[] };
+        let keys = if let Goal::Merge(fold) = &self.job.goal { &fold.keys[..] } else { &[] };
         let mut split = OpenSplit {
-            source: self.place.plugins.source.clone(),
+            source: self.worker.plugins.source.clone(),
             ctx: self.ctx.clone(),
             request: ReadRequest { split, shared: self.job.shared.clone(), types },
             report: SplitReport::default(),
@@ -165,7 +167,7 @@ impl<'a> Scanner<'a> {
                 .collect(),
         };
         let (ctx, loaded_before) = (self.ctx, self.output.counts.loaded);
-        let mut chunks = ctx.until_cancelled(self.place.plugins.source.read(ctx, &split.request)).await??;
+        let mut chunks = ctx.until_cancelled(self.worker.plugins.source.read(ctx, &split.request)).await??;
         while let Some(chunk) = ctx.until_cancelled(chunks.next()).await? {
             match chunk? {
                 Chunk::Rows(batch) => {

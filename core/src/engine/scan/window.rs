@@ -5,17 +5,17 @@ use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
 use super::SplitReport;
-use crate::RowCounts;
-use crate::engine::typed_watermark::Marks;
+use crate::engine::typed_watermark::{Marks, common_type, type_changed};
 use crate::source::Source;
 use crate::types::text::plain;
 use crate::watermark::{Mark, Window};
+use crate::{Result, RowCounts};
 
 const MOST_SAMPLES: usize = 5;
 
 /// What the engine knows beyond the [`Window`] that the source is told.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Bounds {
+pub(crate) struct Thresholds {
     /// The mark before the run.
     pub mark: Option<Mark>,
     /// Rows at or below this are behind the watermark. Those between it and the window count as loaded already.
@@ -30,15 +30,15 @@ pub(crate) struct Bounds {
 pub(crate) enum Remember {
     #[default]
     Nothing,
-    /// Those that the window after the new mark reaches.
-    InReach,
+    /// Those that lie in the window that follows the new mark.
+    NextWindow,
     /// Those above this floor.
     Above(Option<Mark>),
 }
 
 /// What the watermarks of some splits came to.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Tally {
+pub(crate) struct WatermarkTally {
     pub watermark_type: Option<String>,
     /// The highest value in the window that is not above the ceiling.
     pub highest: Option<Mark>,
@@ -49,11 +49,24 @@ pub(crate) struct Tally {
     pub samples: Vec<String>,
 }
 
-impl Tally {
+impl WatermarkTally {
     pub fn sample(&mut self, value: String) {
         if self.samples.len() < MOST_SAMPLES && !self.samples.contains(&value) {
             self.samples.push(value);
         }
+    }
+
+    /// Takes in the tally of other splits.
+    pub fn add(&mut self, other: Self) -> Result<()> {
+        self.watermark_type = match (self.watermark_type.take(), other.watermark_type) {
+            (Some(a), Some(b)) => Some(common_type(&a, &b).ok_or_else(|| type_changed(&a, &b))?),
+            (a, b) => a.or(b),
+        };
+        self.highest = self.highest.max(other.highest);
+        self.future += other.future;
+        self.furthest = self.furthest.max(other.furthest);
+        other.samples.into_iter().for_each(|sample| self.sample(sample));
+        Ok(())
     }
 
     /// Takes in the watermarks of rows that count towards the mark. Returns the first row that is ahead of the clock.
@@ -82,23 +95,33 @@ pub(super) struct Bad {
     pub text: Option<String>,
 }
 
-/// Which rows are in the window. The others are counted, and those with a bad watermark are also returned.
+/// The rows of a batch, sorted by their watermarks.
+pub(super) struct Sifted {
+    pub inside: BooleanBuffer,
+    pub bad: Vec<Bad>,
+}
+
+/// Finds the rows that are in the window, and counts the others.
 pub(super) fn sift(
     marks: &Marks,
-    (window, bounds): (&Window, &Bounds),
+    window: &Window,
+    thresholds: &Thresholds,
     source: &dyn Source,
     counts: &mut RowCounts,
     report: &mut SplitReport,
-) -> (BooleanBuffer, Vec<Bad>) {
-    let (values, raw_nulls) = (marks.parsed.values(), marks.raw.logical_nulls());
+) -> Sifted {
+    let values = marks.parsed.values();
+    let raw_nulls = marks.raw.logical_nulls();
     let mut bad = Vec::new();
     let inside = BooleanBuffer::collect_bool(values.len(), |row| {
         if marks.parsed.is_null(row) {
-            let text =
-                raw_nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| plain(marks.raw.as_ref(), row));
-            let text = text.filter(|text| !source.means_null(text));
+            let has_value = raw_nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+            let text = has_value.then(|| plain(marks.raw.as_ref(), row)).filter(|text| !source.means_null(text));
             for counts in [&mut *counts, &mut report.bad] {
-                *(if text.is_some() { &mut counts.unparseable } else { &mut counts.null_watermark }) += 1;
+                match text {
+                    Some(_) => counts.unparseable += 1,
+                    None => counts.null_watermark += 1,
+                }
             }
             bad.push(Bad { row, text });
             return false;
@@ -106,7 +129,11 @@ pub(super) fn sift(
         let mark = Some(values[row]);
         report.outcome.highest = report.outcome.highest.max(mark);
         if mark <= window.after {
-            *(if mark <= bounds.behind { &mut counts.behind_watermark } else { &mut counts.already_loaded }) += 1;
+            if mark <= thresholds.behind {
+                counts.behind_watermark += 1;
+            } else {
+                counts.already_loaded += 1;
+            }
             return false;
         }
         if window.through.is_some() && mark > window.through {
@@ -116,5 +143,5 @@ pub(super) fn sift(
         }
         true
     });
-    (inside, bad)
+    Sifted { inside, bad }
 }

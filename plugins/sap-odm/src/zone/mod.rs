@@ -86,7 +86,7 @@ impl Source for Zone {
         if request.identity.as_ref().is_some_and(|identity| *identity != plan.identity) {
             return Ok(plan);
         }
-        let listed = self.files.list(ctx).await?;
+        let listed = self.files.list_for(ctx, &mut plan).await?;
         let (metadata, described) = self.metadata(ctx).await?;
         let (listed, others): (Vec<_>, Vec<_>) = listed.into_iter().partition(|file| metadata.takes(&file.extension()));
         if !others.is_empty() {

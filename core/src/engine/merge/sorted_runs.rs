@@ -5,11 +5,11 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{Fields, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::reduce::{Changes, Reduction, change_fields, key_converter};
+use super::fold::{Changes, Fold, change_fields, key_converter};
+use crate::engine::batches;
 use crate::engine::scratch::Scratch;
-use crate::engine::{batches, wire};
 use crate::types::conform;
-use crate::{Context, Result};
+use crate::{Context, Result, wire};
 
 /// Smaller runs and ranges would multiply the reading, however little memory is allowed. Larger ones could overflow the
 /// offsets of a text column.
@@ -34,29 +34,29 @@ fn block_rows(changes: &RecordBatch, bytes: usize) -> usize {
 
 /// Changes in key order, kept in the scratch as blocks that can be read alone.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Run {
+pub(crate) struct SortedRun {
     name: String,
     /// Where each block starts, and where the last ends.
     offsets: Vec<u64>,
     /// The first and the last key of each block.
-    #[serde(with = "wire::batch")]
+    #[serde(with = "crate::wire::batch")]
     bounds: RecordBatch,
     /// Changes that lost already, and are not in it.
     pub dropped: u64,
 }
 
-pub(crate) struct RunWriter<'a> {
+pub(crate) struct SortedRunWriter<'a> {
     scratch: &'a Scratch,
-    reduction: Reduction,
+    fold: Fold,
     limit: usize,
     pending: Vec<RecordBatch>,
     pending_bytes: usize,
-    runs: Vec<Run>,
+    runs: Vec<SortedRun>,
 }
 
-impl<'a> RunWriter<'a> {
-    pub fn new(ctx: &Context, scratch: &'a Scratch, reduction: Reduction) -> Self {
-        Self { scratch, reduction, limit: piece_bytes(ctx), pending: Vec::new(), pending_bytes: 0, runs: Vec::new() }
+impl<'a> SortedRunWriter<'a> {
+    pub fn new(ctx: &Context, scratch: &'a Scratch, fold: Fold) -> Self {
+        Self { scratch, fold, limit: piece_bytes(ctx), pending: Vec::new(), pending_bytes: 0, runs: Vec::new() }
     }
 
     /// Takes a batch made by [`as_changes`](super::as_changes).
@@ -78,9 +78,9 @@ impl<'a> RunWriter<'a> {
         let Some(schema) = self.pending.first().map(RecordBatch::schema) else { return Ok(()) };
         let all = concat_batches(&schema, &std::mem::take(&mut self.pending))?;
         self.pending_bytes = 0;
-        let changes = Changes::new(&all, &self.reduction)?;
+        let changes = Changes::new(&all, &self.fold)?;
         let mut kept = Vec::with_capacity(all.num_rows());
-        for winner in changes.winners((0..all.num_rows() as u32).collect(), &self.reduction)? {
+        for winner in changes.winners((0..all.num_rows() as u32).collect(), &self.fold)? {
             let first = kept.len();
             for row in [Some(winner.row), winner.upsert, winner.rival, winner.tied].into_iter().flatten() {
                 if !kept[first..].contains(&row) {
@@ -98,11 +98,11 @@ impl<'a> RunWriter<'a> {
         }
         let (bounds, dropped) = (batches::take(&changes.keys, ends)?, (all.num_rows() - kept.len()) as u64);
         drop((all, changes));
-        self.runs.push(Run { name: self.scratch.put(content).await?, offsets, bounds, dropped });
+        self.runs.push(SortedRun { name: self.scratch.put(content).await?, offsets, bounds, dropped });
         Ok(())
     }
 
-    pub async fn finish(mut self) -> Result<Vec<Run>> {
+    pub async fn finish(mut self) -> Result<Vec<SortedRun>> {
         self.flush().await?;
         Ok(self.runs)
     }
@@ -124,12 +124,7 @@ impl KeyRange {
     }
 
     /// Reads the blocks, and returns them with the rows that are in the range.
-    pub(super) async fn load(
-        &self,
-        scratch: &Scratch,
-        values: &Fields,
-        reduction: &Reduction,
-    ) -> Result<(Changes, Vec<u32>)> {
+    pub(super) async fn load(&self, scratch: &Scratch, values: &Fields, fold: &Fold) -> Result<(Changes, Vec<u32>)> {
         let (schema, mut blocks) = (batches::schema(&change_fields(values)), Vec::new());
         for (name, offsets) in &self.blocks {
             let content = scratch.get(name, offsets[0]..offsets[offsets.len() - 1]).await?;
@@ -138,7 +133,7 @@ impl KeyRange {
                 blocks.push(conform(&wire::decode(block)?, &schema)?);
             }
         }
-        let changes = Changes::new(&concat_batches(&schema, &{ blocks })?, reduction)?;
+        let changes = Changes::new(&concat_batches(&schema, &{ blocks })?, fold)?;
         let rows = (0..changes.values.num_rows()).filter(|row| self.contains(changes.encoded.row(*row).data()));
         let rows = rows.map(|row| row as u32).collect();
         Ok((changes, rows))
@@ -146,9 +141,9 @@ impl KeyRange {
 }
 
 /// Cuts the keys into ranges that fit in memory, and into enough of them to keep `slots` busy.
-pub(super) fn ranges(ctx: &Context, runs: &[Run], keys: &SchemaRef, slots: usize) -> Result<Vec<KeyRange>> {
+pub(super) fn ranges(ctx: &Context, runs: &[SortedRun], keys: &SchemaRef, slots: usize) -> Result<Vec<KeyRange>> {
     let converter = key_converter(keys.fields())?;
-    let encode = |run: &Run| Ok(converter.convert_columns(conform(&run.bounds, keys)?.columns())?);
+    let encode = |run: &SortedRun| Ok(converter.convert_columns(conform(&run.bounds, keys)?.columns())?);
     let bounds = runs.iter().map(encode).collect::<Result<Vec<_>>>()?;
     let mut blocks = Vec::new();
     for (run, bounds) in runs.iter().zip(&bounds) {

@@ -25,7 +25,7 @@ pub(crate) struct OrderWriter<'a> {
 }
 
 /// The watermark at the start of an order.
-pub(super) fn mark_of(order: &[u8]) -> Option<Mark> {
+pub(crate) fn mark_of(order: &[u8]) -> Option<Mark> {
     order.first_chunk().map(|bytes| Mark::from_be_bytes(*bytes) ^ Mark::MIN)
 }
 
@@ -33,7 +33,7 @@ pub(super) fn mark_of(order: &[u8]) -> Option<Mark> {
 ///
 /// Row numbers do not carry over between runs, since a file may have been written again. If only they differ, the file was
 /// just read whole, so what it holds now is the truth.
-pub(super) fn is_older(read: &[u8], applied: &[u8]) -> bool {
+pub(crate) fn is_older(read: &[u8], applied: &[u8]) -> bool {
     let up_to_file =
         |order: &[u8]| order.last().filter(|rank| *rank & BY_ROW != 0).and_then(|_| order.len().checked_sub(17));
     read < applied
@@ -41,7 +41,7 @@ pub(super) fn is_older(read: &[u8], applied: &[u8]) -> bool {
 }
 
 /// Whether only their operations order two changes.
-pub(super) fn differ_only_in_rank(a: &[u8], b: &[u8]) -> bool {
+pub(crate) fn differ_only_in_rank(a: &[u8], b: &[u8]) -> bool {
     a.split_last().map(|(_, rest)| rest) == b.split_last().map(|(_, rest)| rest)
 }
 

@@ -10,19 +10,19 @@ use serde_json::Value;
 use super::edit::wrong_count;
 use crate::config::Load;
 use crate::engine::Engine;
-use crate::engine::runner::Workplace;
+use crate::engine::runner::Worker;
 use crate::engine::stored_watermark::StoredWatermark;
 use crate::sink::Part;
 use crate::{Context, Result};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Recency {
+pub(crate) struct StoredOrder {
     watermark: StoredWatermark,
     watermark_type: String,
     load: Load,
 }
 
-impl Recency {
+impl StoredOrder {
     /// `None` unless a target with this schema has the watermark in a type that its codec reads.
     pub fn of(engine: &Engine, watermark_type: &str, schema: &Schema) -> Result<Option<Self>> {
         let Some(watermark) = StoredWatermark::find(&engine.config, schema)? else { return Ok(None) };
@@ -36,17 +36,18 @@ impl Recency {
     /// Both are read as the target stores them, so a zone or digits that its column drops do not favour either.
     pub(super) async fn are_older(
         &self,
-        (place, ctx): (&Workplace, &Context),
+        worker: &Worker,
+        ctx: &Context,
         snapshot: &Value,
         part: &Part,
         changes: &RecordBatch,
         pairs: &[(u64, u32)],
     ) -> Result<Vec<bool>> {
         let (positions, rows): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
-        let codec = place.plugins.codec(&self.watermark_type, &self.load)?;
+        let codec = worker.plugins.codec(&self.watermark_type, &self.load)?;
         let new = take(&self.watermark.values(changes)?, &UInt32Array::from(rows), None)?;
         let new = codec.decode(new.as_ref())?;
-        let editor = place.plugins.editor()?;
+        let editor = worker.plugins.editor()?;
         let mut stream = editor.read(ctx, snapshot, part, self.watermark.schema(), Some(&positions)).await?;
         let mut old = Vec::with_capacity(positions.len());
         while let Some(batch) = ctx.until_cancelled(stream.try_next()).await?? {

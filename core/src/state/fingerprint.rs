@@ -16,13 +16,13 @@ pub(crate) type Fingerprint = u128;
 /// The hash of NULL.
 const NOTHING: u128 = 0;
 
-/// Each column's share of the fingerprints of a batch.
-pub(crate) struct Shares {
+/// The hash of each value of a batch, by column. A fingerprint is the sum of a row's.
+pub(crate) struct ColumnHashes {
     rows: usize,
     columns: Vec<(String, Vec<u128>)>,
 }
 
-impl Shares {
+impl ColumnHashes {
     pub fn of(batch: &RecordBatch) -> Result<Self> {
         Self::of_columns(batch.schema_ref().fields(), batch.columns(), batch.num_rows())
     }
@@ -54,7 +54,7 @@ impl Shares {
 fn hashes(array: &ArrayRef) -> Result<Vec<u128>> {
     let mut hashed = match array.data_type() {
         DataType::Struct(fields) => {
-            let sums = Shares::of_columns(fields, array.as_struct().columns(), array.len())?.sum();
+            let sums = ColumnHashes::of_columns(fields, array.as_struct().columns(), array.len())?.sum();
             sums.into_iter().map(|sum| xxh3_128_with_seed(&sum.to_le_bytes(), 1)).collect()
         }
         DataType::List(_) => sequences(array.as_list::<i32>().offsets(), array.as_list::<i32>().values())?,

@@ -4,9 +4,8 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::fingerprint::Fingerprint;
-use super::wire;
 use crate::watermark::Mark;
-use crate::{Error, Result};
+use crate::{Error, Result, wire};
 
 /// The version of the layout, and of the fingerprints and orders in it.
 const FORMAT: u8 = 1;
@@ -14,11 +13,11 @@ const FORMAT: u8 = 1;
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub(crate) struct Remembered {
     /// For an append: a multiset, sorted by mark and fingerprint.
-    pub rows: Vec<Row>,
+    pub rows: Vec<RememberedRow>,
     /// The lists of lower-case columns that those fingerprints cover.
     pub column_lists: Vec<Vec<String>>,
     /// For a merge: the latest change to each key, or under `on_match: ignore` the earliest, sorted by key.
-    pub keys: Vec<Key>,
+    pub keys: Vec<RememberedKey>,
     /// The lower-case columns of those keys, sorted.
     pub key_columns: Vec<String>,
     /// The sequence columns in their orders.
@@ -26,7 +25,7 @@ pub(crate) struct Remembered {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Row {
+pub(crate) struct RememberedRow {
     pub mark: Mark,
     pub fingerprint: Fingerprint,
     pub column_list: u32,
@@ -34,7 +33,7 @@ pub(crate) struct Row {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Key {
+pub(crate) struct RememberedKey {
     pub key: Fingerprint,
     pub mark: Mark,
     pub fingerprint: Fingerprint,
@@ -62,30 +61,35 @@ impl Remembered {
         self.rows.binary_search_by_key(&(mark, fingerprint), |row| (row.mark, row.fingerprint)).ok()
     }
 
-    pub fn find_key(&self, key: Fingerprint) -> Option<&Key> {
+    pub fn find_key(&self, key: Fingerprint) -> Option<&RememberedKey> {
         self.keys.binary_search_by_key(&key, |entry| entry.key).ok().map(|index| &self.keys[index])
     }
 
     /// Adds newly loaded rows, whose fingerprints cover `columns`.
-    pub fn add_rows(&mut self, columns: Vec<String>, rows: impl IntoIterator<Item = Row>) {
-        let known = self.column_lists.iter().position(|list| *list == columns);
-        let column_list = known.unwrap_or(self.column_lists.len()) as u32;
-        self.column_lists.extend(known.is_none().then_some(columns));
-        self.rows.extend(rows.into_iter().map(|row| Row { column_list, ..row }));
+    pub fn add_rows(&mut self, columns: Vec<String>, rows: impl IntoIterator<Item = RememberedRow>) {
+        let column_list = self.column_lists.iter().position(|list| *list == columns).unwrap_or_else(|| {
+            self.column_lists.push(columns);
+            self.column_lists.len() - 1
+        }) as u32;
+        self.rows.extend(rows.into_iter().map(|row| RememberedRow { column_list, ..row }));
         self.rows.sort();
         self.rows.dedup_by(|twin, row| {
             let same = (twin.mark, twin.fingerprint) == (row.mark, row.fingerprint);
-            row.count += if same { twin.count } else { 0 };
+            if same {
+                row.count += twin.count;
+            }
             same
         });
     }
 
     /// Adds changes, which replace what was known of their keys.
-    pub fn add_keys(&mut self, columns: Vec<String>, sequence: &[String], mut keys: Vec<Key>) {
+    pub fn add_keys(&mut self, columns: Vec<String>, sequence: &[String], mut keys: Vec<RememberedKey>) {
         keys.append(&mut self.keys);
         keys.sort_by_key(|entry| entry.key);
         keys.dedup_by_key(|entry| entry.key);
-        (self.keys, self.key_columns, self.sequence_columns) = (keys, columns, sequence.to_vec());
+        self.keys = keys;
+        self.key_columns = columns;
+        self.sequence_columns = sequence.to_vec();
     }
 
     /// The same keys for other sequence columns. Only the watermarks of their orders still compare.
@@ -158,7 +162,7 @@ impl Remembered {
         let (column_lists, key_columns, sequence_columns) = serde_json::from_slice(&get_bytes(&mut input)?).ok()?;
         let mut all = Self { column_lists, key_columns, sequence_columns, ..Self::default() };
         for _ in 0..input.try_get_u64().ok()? {
-            all.rows.push(Row {
+            all.rows.push(RememberedRow {
                 mark: input.try_get_i128().ok()?,
                 fingerprint: input.try_get_u128().ok()?,
                 column_list: input.try_get_u32().ok()?,
@@ -166,7 +170,7 @@ impl Remembered {
             });
         }
         for _ in 0..input.try_get_u64().ok()? {
-            all.keys.push(Key {
+            all.keys.push(RememberedKey {
                 key: input.try_get_u128().ok()?,
                 mark: input.try_get_i128().ok()?,
                 fingerprint: input.try_get_u128().ok()?,

@@ -1,4 +1,4 @@
-//! Finding the change that decides each key.
+//! Folding the changes to each key into the one that decides it.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use arrow::datatypes::{DataType, Field, Fields};
 use arrow::row::{RowConverter, Rows, SortField};
 use serde::{Deserialize, Serialize};
 
-use super::order::differ_only_in_rank;
 use crate::engine::batches;
+use crate::state::order::differ_only_in_rank;
 use crate::types::position;
 use crate::types::text::excerpt;
 use crate::{Error, Result};
@@ -23,7 +23,7 @@ const EXTRAS: [(&str, DataType); 3] = [
 
 /// How the changes to one key come down to one.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Reduction {
+pub(crate) struct Fold {
     pub keys: Vec<String>,
     pub pick: Pick,
     /// A delete keeps the values of the last upsert.
@@ -38,11 +38,11 @@ pub(crate) enum Pick {
     Latest,
     Earliest,
     Any,
-    /// Nothing is reduced; the rows are only sorted.
+    /// Nothing is folded; the rows are only sorted.
     All,
 }
 
-impl Reduction {
+impl Fold {
     pub fn any_one_of(key: &str) -> Self {
         Self { keys: vec![key.to_owned()], pick: Pick::Any, ..Self::default() }
     }
@@ -106,9 +106,9 @@ pub(super) struct Winner {
 }
 
 impl Changes {
-    pub fn new(batch: &RecordBatch, reduction: &Reduction) -> Result<Self> {
+    pub fn new(batch: &RecordBatch, fold: &Fold) -> Result<Self> {
         let width = batch.num_columns() - EXTRAS.len();
-        let keys = reduction.key_columns(batch)?;
+        let keys = fold.key_columns(batch)?;
         let converter = key_converter(keys.schema_ref().fields())?;
         Ok(Self {
             values: batch.project(&Vec::from_iter(0..width))?,
@@ -143,17 +143,17 @@ impl Changes {
     }
 
     /// The winners among `rows`, in key order.
-    pub fn winners(&self, mut rows: Vec<u32>, reduction: &Reduction) -> Result<Vec<Winner>> {
+    pub fn winners(&self, mut rows: Vec<u32>, fold: &Fold) -> Result<Vec<Winner>> {
         let key = |row: &u32| self.encoded.row(*row as usize);
         let alone = |row: u32| Winner { row, upsert: None, rival: None, tied: None };
         rows.sort_by(|a, b| key(a).cmp(&key(b)));
-        if reduction.pick == Pick::All {
+        if fold.pick == Pick::All {
             return Ok(rows.into_iter().map(alone).collect());
         }
         let same = row_equality(&self.values, &self.values)?;
         let winners = rows.chunk_by(|a, b| key(a) == key(b)).map(|group| {
             let candidates = || group.iter().copied();
-            let best = match reduction.pick {
+            let best = match fold.pick {
                 _ if group.len() == 1 => None,
                 Pick::Latest => candidates().max_by_key(|row| self.order(*row)),
                 Pick::Earliest => candidates().min_by_key(|row| self.order(*row)),
@@ -167,11 +167,11 @@ impl Changes {
             };
             Winner {
                 row,
-                upsert: upserts().filter(|_| reduction.soft_deletes).max_by_key(|row| self.order(*row)),
+                upsert: if fold.soft_deletes { upserts().max_by_key(|row| self.order(*row)) } else { None },
                 rival: candidates()
                     .find(|other| *other != row && self.order(*other) == self.order(row) && differs(*other)),
                 tied: upserts()
-                    .find(|other| reduction.reports_ties && differ_only_in_rank(self.order(*other), self.order(row))),
+                    .find(|other| fold.reports_ties && differ_only_in_rank(self.order(*other), self.order(row))),
             }
         });
         Ok(winners.collect())

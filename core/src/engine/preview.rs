@@ -1,0 +1,97 @@
+//! Showing what the next run would do, without writing anything.
+
+use std::time::SystemTime;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+
+use super::position::Position;
+use super::runner::Runner;
+use super::scan::{Goal, ScanJob, scan};
+use super::steps::Step;
+use super::write::Write;
+use super::{Engine, RunOptions, batches};
+use crate::state::{Progress, Stored};
+use crate::types::conform;
+use crate::{Context, Result};
+
+/// What the next run would start with.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The target's columns, as far as the rows that were read show them.
+    pub schema: SchemaRef,
+    /// The first rows in the window, transformed. The changes of a merge are not yet reduced by key.
+    pub rows: RecordBatch,
+    /// The mark, or the position of a source that owns one.
+    pub watermark: Option<String>,
+    /// The window, in words.
+    pub window: String,
+    /// How many splits the run would read.
+    pub splits: usize,
+    /// Whether the target is there already.
+    pub target_exists: bool,
+    /// What deserves a look.
+    pub warnings: Vec<String>,
+}
+
+/// How far a preview looks.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Look {
+    /// At the first rows that a run would load, before a merge folds them.
+    Rows(usize),
+    /// At no rows, but the source looks for trouble too.
+    Check,
+}
+
+pub(crate) async fn preview(ctx: &Context, engine: &Engine, look: Look) -> Result<Preview> {
+    let stored = Stored::load(ctx, engine.owner()).await?;
+    let progress = engine.starting_point(ctx, &stored, &RunOptions::default()).await?;
+    let step = Step::whole(ctx, engine, engine.demand(&progress, None, SystemTime::now())?).await?;
+    let rows = match look {
+        Look::Rows(rows) => rows,
+        Look::Check => {
+            engine.plugins.source.check(ctx, &step.demand.request).await?;
+            0
+        }
+    };
+    let job = engine.scan_job(&step.demand, &step.plan, stored.target.schema.as_deref(), Goal::Preview(rows))?;
+    let runner = Runner::local(ctx, &engine.plugins, true);
+    let scanned = scan(ctx, &runner, job.clone(), &step.plan.splits, &step.wanted).await?;
+    engine.check_columns(ctx, &job, &step.plan, &scanned, &progress)?;
+    if let Write::Merge(merge) = &engine.write {
+        merge.check_keys(ctx, &merge.keys(engine, &step.plan)?, &scanned, &stored.target)?;
+    }
+    engine.warn_of_rows(ctx, &job, &scanned)?;
+
+    let schema = batches::schema(&scanned.shape.staged());
+    let found = scanned.preview.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()?;
+    let found = concat_batches(&schema, &found)?;
+    Ok(Preview {
+        rows: found.slice(0, rows.min(found.num_rows())),
+        schema,
+        watermark: engine.position_text(&progress)?,
+        window: describe_window(engine, &job, &progress)?,
+        splits: step.plan.splits.len(),
+        target_exists: stored.target_exists(),
+        warnings: Vec::new(),
+    })
+}
+
+fn describe_window(engine: &Engine, job: &ScanJob, progress: &Progress) -> Result<String> {
+    Ok(match (engine.position, engine.position_text(progress)?, &job.watermark) {
+        (Position::Watermark, Some(mark), Some(spec)) => {
+            let lowest = Progress { mark: spec.window.after.map(|after| after + 1), ..progress.clone() };
+            if lowest.mark > progress.mark {
+                format!("{} > {mark}", spec.name())
+            } else {
+                let lowest = engine.position_text(&lowest)?.unwrap_or_default();
+                format!("{} >= {lowest}, less the rows that are loaded already", spec.name())
+            }
+        }
+        (Position::Cursor, Some(position), _) => format!("everything after {position}"),
+        (Position::Files, ..) => "the files that are not loaded yet".to_owned(),
+        _ => "every row".to_owned(),
+    })
+}

@@ -1,0 +1,228 @@
+//! Inserting, updating and deleting by key. This decides what kind of merge a pass makes, and
+//! [`engine::merge`](crate::engine::merge) carries it out.
+
+use arrow::datatypes::{Fields, Schema};
+
+use super::Written;
+use crate::cdc::CdcPreset;
+use crate::config::{LoadMode, OnDelete, OnMatch, OnNoMatchSource, OnNoMatchTarget, PipelineConfig};
+use crate::engine::merge::{Actions, Flag, Fold, Memory, MergeJob, MergeRules, Pick, StoredOrder};
+use crate::engine::pass::{Pass, Read};
+use crate::engine::position::Position;
+use crate::engine::scan::{Goal, Remember, Scanned};
+use crate::engine::{Engine, batches};
+use crate::sink::Target;
+use crate::source::Plan;
+use crate::state::remembered::Remembered;
+use crate::types::{self, position};
+use crate::{Context, Error, Event, Phase, Result, TargetCounts, codes};
+
+/// A pipeline's merge, as its config describes it.
+#[derive(Debug, Clone)]
+pub(crate) struct Merge {
+    on_match: OnMatch,
+    on_no_match_target: OnNoMatchTarget,
+    on_no_match_source: OnNoMatchSource,
+    /// A change row that is a delete sets the flag, and keeps the row.
+    soft_deletes: bool,
+    reports_ties: bool,
+    between_runs: BetweenRuns,
+}
+
+/// What decides between a row that is read now, and the one that an earlier run wrote for its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum BetweenRuns {
+    /// A mark keeps older rows from later runs, but for those in the window, which are remembered. A full load reads
+    /// all rows at once.
+    LaterRunWins,
+    /// Files and ranges may arrive in any order, so the watermark that the target holds decides, if there is one.
+    ByStoredWatermark,
+}
+
+impl Merge {
+    pub(super) fn of(config: &PipelineConfig, position: Position, preset: Option<&dyn CdcPreset>) -> Self {
+        let write = &config.write;
+        let is_in_order = position == Position::Watermark || config.load.mode == LoadMode::Full;
+        Self {
+            on_match: write.on_match,
+            on_no_match_target: write.on_no_match_target,
+            on_no_match_source: write.on_no_match_source,
+            soft_deletes: config.load.cdc.as_ref().is_some_and(|cdc| cdc.on_delete == OnDelete::SoftDelete),
+            reports_ties: preset.is_some_and(|preset| !preset.upsert_wins_ties()),
+            between_runs: if is_in_order { BetweenRuns::LaterRunWins } else { BetweenRuns::ByStoredWatermark },
+        }
+    }
+
+    pub(super) fn flags_deletes(&self) -> bool {
+        self.soft_deletes || self.on_no_match_source == OnNoMatchSource::SoftDelete
+    }
+
+    /// Whether it deletes or flags the target's rows whose keys the source lacks.
+    pub(super) fn removes_unmatched(&self) -> bool {
+        self.on_no_match_source != OnNoMatchSource::Ignore
+    }
+
+    /// The output columns that identify a row: `write.match_keys`, or else the source's own key.
+    pub(in crate::engine) fn keys(&self, engine: &Engine, plan: &Plan) -> Result<Vec<String>> {
+        let config = &engine.config;
+        if !config.write.match_keys.is_empty() {
+            return Ok(config.write.match_keys.clone());
+        }
+        if plan.keys.is_empty() {
+            return Err(
+                Error::config("a merge needs keys, and the source names none").with_hint("set `write.match_keys`")
+            );
+        }
+        Ok(plan.keys.iter().map(|key| config.transform.output_of(key).unwrap_or(key).to_owned()).collect())
+    }
+
+    pub(super) fn fold(&self, pass: &Pass, plan: &Plan) -> Result<Fold> {
+        Ok(Fold {
+            keys: self.keys(pass.engine, plan)?,
+            pick: if self.on_match == OnMatch::Ignore { Pick::Earliest } else { Pick::Latest },
+            soft_deletes: self.soft_deletes,
+            reports_ties: self.reports_ties,
+        })
+    }
+
+    pub(super) async fn write(&self, pass: &Pass<'_>, read: &Read) -> Result<Written> {
+        let Pass { ctx, engine, runner, target, progress, .. } = *pass;
+        let scanned = &read.scanned;
+        let Goal::Merge(fold) = &read.job.goal else { return Err(Error::internal("a merge was scanned as an append")) };
+        let flag = self.flag(pass, scanned)?;
+        let mut written = Written {
+            fields: Flag::added_to(flag.as_ref(), &pass.fields(scanned)?),
+            receipts: Vec::new(),
+            rows: scanned.counts,
+            counts: TargetCounts::default(),
+            remembered: Remembered::clone(&progress.remembered),
+        };
+        ctx.emit(Event::Phase(Phase::Merging));
+        let nothing = Target::default();
+        self.check_keys(ctx, &fold.keys, scanned, if pass.kind.is_refresh { &nothing } else { target })?;
+        let actions = self.actions(pass, read);
+        if scanned.runs.is_empty() && actions.on_no_match_source == OnNoMatchSource::Ignore {
+            return Ok(written);
+        }
+
+        let unordered_type = self.watermark_type_to_compare(scanned);
+        let stored_order = match unordered_type {
+            Some(name) => StoredOrder::of(engine, name, &Schema::new(written.fields.clone()))?,
+            None => None,
+        };
+        let cannot_order = unordered_type.is_some() && stored_order.is_none();
+        let rules = MergeRules { fold: fold.clone(), actions, flag, memory: memory(pass, read)?, stored_order };
+        let job = MergeJob::new(ctx, runner, target, pass.write_kind(), written.fields.clone(), rules).await?;
+        let mut merged = job.stage(ctx, runner, &scanned.runs).await?;
+        if cannot_order && merged.counts.updated > 0 {
+            ctx.warn_as(
+                codes::UNORDERED_MERGE,
+                "the target does not have the watermark as it was read, so this run's rows replaced those of earlier \
+                 runs even if they are older",
+            );
+        }
+
+        written.rows.loaded -= merged.superseded + merged.already_loaded;
+        written.rows.superseded += merged.superseded;
+        written.rows.already_loaded += merged.already_loaded;
+        written.receipts = merged.receipts;
+        written.counts = merged.counts;
+        // A row that `on_match: ignore` left out is remembered only for the report, which alone is no reason to commit.
+        if self.on_match == OnMatch::Ignore && engine.advance(progress, read)? == *progress {
+            merged.keys.retain(|key| !key.kept_order.is_empty());
+        }
+        written.remembered.add_keys(batches::folded_names(&fold.keys), engine.sequence_columns(), merged.keys);
+        Ok(written)
+    }
+
+    /// What to do with each kind of match in this pass.
+    fn actions(&self, pass: &Pass, read: &Read) -> Actions {
+        let counts = &read.scanned.counts;
+        let skipped_rows = counts.malformed + counts.null_watermark + counts.unparseable > 0;
+        let is_partial = skipped_rows || !read.step.plan.waiting.is_empty();
+        let mut on_no_match_source = self.on_no_match_source;
+        if pass.schema().is_none() {
+            on_no_match_source = OnNoMatchSource::Ignore;
+        } else if is_partial && self.removes_unmatched() {
+            pass.ctx.warn_as(
+                codes::DELETES_SKIPPED,
+                "`write.on_no_match_source` deleted nothing, since some rows or files were left out, and their keys \
+                 are not known",
+            );
+            on_no_match_source = OnNoMatchSource::Ignore;
+        }
+        Actions { on_match: self.on_match, on_no_match_target: self.on_no_match_target, on_no_match_source }
+    }
+
+    /// The watermark's type, if each update has to be compared with the watermark of the row that it replaces.
+    fn watermark_type_to_compare<'a>(&self, scanned: &'a Scanned) -> Option<&'a str> {
+        match (self.between_runs, self.on_match) {
+            (BetweenRuns::ByStoredWatermark, OnMatch::Update) => scanned.tally.watermark_type.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// The column that marks deleted rows, if there is one.
+    fn flag(&self, pass: &Pass, scanned: &Scanned) -> Result<Option<Flag>> {
+        if !self.flags_deletes() {
+            return Ok(None);
+        }
+        let write = &pass.engine.config.write;
+        let name = &write.soft_delete_column;
+        if position(&scanned.shape.output, name).is_some() {
+            return Err(Error::data(format!("the source has a column `{name}`, which soft deletes would overwrite"))
+                .with_hint(
+                    "choose another `write.soft_delete_column`, or rename or drop the source's under `transform`",
+                ));
+        }
+        if pass.target.has_rows && pass.schema().is_some_and(|schema| position(schema.fields(), name).is_none()) {
+            pass.ctx.warn_as(
+                codes::NEW_COLUMN,
+                format!("`{name}` is new to the target, so it is NULL in the rows that have not changed since"),
+            );
+        }
+        Flag::new(write, &scanned.shape.staged()).map(Some)
+    }
+
+    /// Refuses keys that the rows or the target lack.
+    pub(in crate::engine) fn check_keys(
+        &self,
+        ctx: &Context,
+        keys: &[String],
+        scanned: &Scanned,
+        target: &Target,
+    ) -> Result<()> {
+        if scanned.counts.loaded == 0 {
+            return Ok(());
+        }
+        let has = |fields: &Fields, key: &str| position(fields, key).is_some();
+        let output = &scanned.shape.output;
+        if let Some(key) = keys.iter().find(|key| !has(output, key)) {
+            return Err(types::missing("key column", key, &batches::schema(output)).at("`write.match_keys`"));
+        }
+        let staged = scanned.shape.staged();
+        if !keys.iter().any(|key| has(&staged, key)) {
+            return Err(Error::data(format!("the key ({}) is NULL in every row", keys.join(", ")))
+                .with_hint("check `write.match_keys`"));
+        }
+        let (Some(existing), true) = (&target.schema, target.has_rows) else { return Ok(()) };
+        let new_keys: Vec<_> = keys.iter().filter(|key| !has(existing.fields(), key)).collect();
+        if new_keys.len() == keys.len() {
+            return Err(types::missing("key column", &keys[0], existing).at("the target"));
+        }
+        for key in new_keys.into_iter().filter(|key| has(&staged, key)) {
+            let message = format!("the key column `{key}` is new to the target, whose rows have NULL there");
+            ctx.warn_as(codes::NEW_COLUMN, message);
+        }
+        Ok(())
+    }
+}
+
+/// What the merge knows of the changes that earlier runs applied, and which of its own it must remember.
+fn memory(pass: &Pass, read: &Read) -> Result<Memory> {
+    let floor = match read.step.demand.thresholds.remember {
+        Remember::Nothing => None,
+        _ => Some(pass.engine.floor_after(pass.progress, read)?.unwrap_or(i128::MIN)),
+    };
+    Ok(Memory { remembered: pass.progress.remembered.clone(), floor, replay: pass.kind.range.is_some() })
+}

@@ -1,0 +1,129 @@
+//! What a pass does with the rows that it has read. Each kind of write has a file, and [`guards`] holds for them all.
+
+mod append;
+mod guards;
+mod merge;
+mod replace_all;
+mod replace_range;
+
+use arrow::datatypes::Fields;
+
+pub(crate) use merge::Merge;
+pub(super) use replace_range::{RemoveRangeJob, cannot_replace, watermark_in_target};
+
+use super::RunOptions;
+use super::pass::{Pass, Read};
+use super::position::Position;
+use super::scan::{Goal, Scanned, Staging};
+use super::stager::Destination;
+use crate::cdc::CdcPreset;
+use crate::config::{PipelineConfig, WriteMode};
+use crate::sink::Receipt;
+use crate::source::Plan;
+use crate::state::remembered::Remembered;
+use crate::types::storable_fields;
+use crate::{Result, RowCounts, TargetCounts};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Write {
+    /// Adds the rows.
+    Append,
+    /// Puts the rows in the place of all that the target has.
+    ReplaceAll,
+    /// Puts the rows in the place of those that the target has in the run's range.
+    ReplaceRange,
+    /// Inserts, updates and deletes by key.
+    Merge(Merge),
+}
+
+/// A write that is staged.
+pub(super) struct Written {
+    /// The target's columns afterwards.
+    pub fields: Fields,
+    pub receipts: Vec<Receipt>,
+    /// What became of the rows that were read.
+    pub rows: RowCounts,
+    pub counts: TargetCounts,
+    /// What was remembered before, and what this write adds.
+    pub remembered: Remembered,
+}
+
+impl Write {
+    pub(super) fn of(config: &PipelineConfig, position: Position, preset: Option<&dyn CdcPreset>) -> Self {
+        match config.write_mode() {
+            WriteMode::Append if position == Position::Marker => Self::ReplaceRange,
+            WriteMode::Append => Self::Append,
+            WriteMode::Overwrite => Self::ReplaceAll,
+            WriteMode::Merge => Self::Merge(Merge::of(config, position, preset)),
+        }
+    }
+
+    /// The write of a run with these options. A merge stays one: in a refresh it merges into nothing.
+    pub(super) fn with_options(&self, options: &RunOptions) -> Self {
+        match self {
+            Self::Append | Self::ReplaceRange if options.full_refresh => Self::ReplaceAll,
+            Self::Append if options.has_range() => Self::ReplaceRange,
+            other => other.clone(),
+        }
+    }
+
+    /// Whether it needs the sink's [`Editor`](crate::sink::Editor).
+    pub(super) fn edits(&self) -> bool {
+        matches!(self, Self::ReplaceRange | Self::Merge(_))
+    }
+
+    /// Whether the target has a column that marks deleted rows.
+    pub(super) fn flags_deletes(&self) -> bool {
+        matches!(self, Self::Merge(merge) if merge.flags_deletes())
+    }
+}
+
+impl Pass<'_> {
+    /// Where the scan puts its rows.
+    pub(super) fn goal(&self, plan: &Plan) -> Result<Goal> {
+        if let Write::Merge(merge) = &self.kind.write {
+            return Ok(Goal::Merge(merge.fold(self, plan)?));
+        }
+        Ok(Goal::Stage(Staging {
+            destination: self.destination(),
+            uniform_files: self.target.uniform_files,
+            checks_stored_watermark: matches!(self.kind.write, Write::ReplaceRange) && self.target.has_rows,
+        }))
+    }
+
+    fn destination(&self) -> Destination {
+        Destination { snapshot: self.target.snapshot.clone(), kind: self.write_kind() }
+    }
+
+    pub(super) async fn write(&self, read: &Read) -> Result<Written> {
+        let mut written = match &self.kind.write {
+            Write::Append => append::write(self, read)?,
+            Write::ReplaceAll => replace_all::write(self, read)?,
+            Write::ReplaceRange => replace_range::write(self, read).await?,
+            Write::Merge(merge) => merge.write(self, read).await?,
+        };
+        if self.kind.is_refresh {
+            written.counts.deleted = self.target.rows.unwrap_or(0);
+        }
+        Ok(written)
+    }
+
+    /// Whether none of the target's rows stay.
+    pub(super) fn replaces_all(&self) -> bool {
+        self.kind.is_refresh || matches!(self.kind.write, Write::ReplaceAll)
+    }
+
+    /// The target's columns with those of the rows. Rows that are not loaded add none to a table that exists.
+    fn fields(&self, scanned: &Scanned) -> Result<Fields> {
+        let staged = scanned.shape.staged();
+        let Some(existing) = self.target.schema.as_deref() else { return Ok(staged) };
+        let takes_new_columns = self.kind.is_refresh && !staged.is_empty();
+        if scanned.counts.loaded == 0 && !takes_new_columns {
+            return storable_fields(existing.fields());
+        }
+        if !self.kind.is_refresh {
+            self.engine.check_schema(scanned, existing)?;
+        }
+        Ok(staged)
+    }
+}
