@@ -47,6 +47,14 @@ crate::warning_codes! {
     pub(crate) UNUSED_SETTING = "unused_setting";
     /// Values lost digits or their zone on the way into their column.
     pub(crate) VALUES_CHANGED = "values_changed";
+    /// `load.current_rows` is true, but a run read several rows for one key.
+    pub(crate) KEY_NOT_UNIQUE = "key_not_unique";
+    /// A row or a delete of a merge has NULL in every key column.
+    pub(crate) NULL_KEY = "null_key";
+    /// A file waited for `min_age` during a large load, and the mark passed some of its rows.
+    pub(crate) ROWS_MISSED = "rows_missed";
+    /// All the rows of the source are below the mark, as after it was emptied and filled again.
+    pub(crate) SOURCE_BELOW_MARK = "source_below_mark";
     /// A plugin warned without a code of its own.
     pub(crate) OTHER = "other";
 }

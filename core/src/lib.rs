@@ -44,7 +44,7 @@ pub use engine::{Preview, RunOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, WarningCode};
 pub use pipeline::{MaintainOptions, MaintainReport, Pipeline, PipelineBuilder, SetStateOptions, StateSummary};
-pub use report::{Report, RowCounts, Status, TargetCounts, WatermarkMove};
+pub use report::{Report, RowCounts, SchemaChange, Status, TargetCounts, WatermarkMove};
 
 pub use async_trait::async_trait;
 pub use tokio_util::sync::CancellationToken;

@@ -9,6 +9,9 @@ use crate::source::Source;
 use crate::watermark::{CodecOptions, WatermarkCodec};
 use crate::{Error, Result, registry};
 
+/// The key of the SQL that gives each row's operation, and the name of the column in which the preset finds its values.
+pub(crate) const OPERATION_EXPRESSION: &str = "load.cdc.operation_expression";
+
 /// What tasks need. On an executor it is built again from the pipeline's config.
 #[derive(Clone)]
 pub(crate) struct Plugins {
@@ -37,7 +40,7 @@ pub(crate) fn preset(cdc: &Cdc) -> Result<Arc<dyn CdcPreset>> {
     if let Some(name) = &cdc.preset {
         return registry::preset(name);
     }
-    let column = OperationColumn::new(cdc.operation_column.clone().unwrap_or_default())
+    let column = OperationColumn::new(cdc.operation_column.as_deref().unwrap_or(OPERATION_EXPRESSION))
         .map(Operation::Insert, &cdc.insert_value)
         .map(Operation::Update, &cdc.update_value)
         .map(Operation::Delete, &cdc.delete_value)

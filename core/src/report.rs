@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Notice};
 
 /// How a run ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
@@ -24,6 +24,12 @@ pub enum Status {
 pub struct Report {
     /// The pipeline's name.
     pub pipeline: String,
+    /// A UUID of this run's own.
+    #[serde(default)]
+    pub run_id: String,
+    /// When it began, in RFC 3339.
+    #[serde(default)]
+    pub started_at: String,
     /// How the run ended.
     pub status: Status,
     /// Whether anything was committed, be it only state. A failed run with steps may have committed some.
@@ -42,8 +48,14 @@ pub struct Report {
     pub rows: RowCounts,
     /// What changed in the target.
     pub target: TargetCounts,
+    /// How the columns of a target that was there already changed.
+    #[serde(default)]
+    pub schema_changes: Vec<SchemaChange>,
     /// What deserves a look, though the run went on.
     pub warnings: Vec<String>,
+    /// The same, each with its code.
+    #[serde(default)]
+    pub notices: Vec<Notice>,
     /// Why the run failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
@@ -52,8 +64,30 @@ pub struct Report {
 impl Report {
     /// The report of a pipeline that could not be started.
     pub fn failed(pipeline: impl Into<String>, error: Error) -> Self {
-        Self { pipeline: pipeline.into(), status: Status::Failed, error: Some(error), ..Self::default() }
+        Self { status: Status::Failed, error: Some(error), ..Self::begin(pipeline) }
     }
+
+    /// The report of a run that begins now.
+    pub(crate) fn begin(pipeline: impl Into<String>) -> Self {
+        Self {
+            pipeline: pipeline.into(),
+            run_id: uuid::Uuid::new_v4().to_string(),
+            started_at: chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true),
+            ..Self::default()
+        }
+    }
+}
+
+/// A column that a run added to the target, removed from it, or gave another type.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SchemaChange {
+    /// Its name, or the dotted path of a nested field.
+    pub column: String,
+    /// Its SQL type before the run. `None` if it is new.
+    pub from: Option<String>,
+    /// Its SQL type after the run. `None` if it is gone.
+    pub to: Option<String>,
 }
 
 /// The mark in canonical text, or the position of a source that owns one.
@@ -110,7 +144,7 @@ impl AddAssign for RowCounts {
     }
 }
 
-/// Rows of the target.
+/// Rows of the target, and its version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TargetCounts {
@@ -120,6 +154,12 @@ pub struct TargetCounts {
     pub updated: u64,
     /// Removed, or flagged by a soft delete.
     pub deleted: u64,
+    /// Left as they were, since a merge found them equal to the source's.
+    #[serde(default)]
+    pub unchanged: u64,
+    /// The target's version after the run, if it numbers them.
+    #[serde(default)]
+    pub version: Option<u64>,
 }
 
 impl AddAssign for TargetCounts {
@@ -127,5 +167,7 @@ impl AddAssign for TargetCounts {
         self.inserted += other.inserted;
         self.updated += other.updated;
         self.deleted += other.deleted;
+        self.unchanged += other.unchanged;
+        self.version = other.version.or(self.version);
     }
 }

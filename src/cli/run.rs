@@ -26,7 +26,9 @@ pub(super) async fn run(ctx: &Context, args: args::Run) -> Result<Exit> {
 
     let (mut exit, mut failed) = (Exit::Success, Vec::new());
     while let Some(report) = reports.next().await {
-        console::warn(&report.pipeline, &report.warnings);
+        for notice in &report.notices {
+            tracing::warn!(pipeline = report.pipeline, code = notice.code, "{}", notice.message);
+        }
         if args.json {
             console::print_json(&report)?;
         } else if report.error.is_none() || report.committed {
@@ -81,8 +83,21 @@ fn summary(report: &Report) -> String {
         (rows.malformed, "malformed"),
     ]);
     lines.extend(left_out.map(|counts| format!("  left out   {counts}")));
-    let changes = nonzero(&[(target.inserted, "inserted"), (target.updated, "updated"), (target.deleted, "deleted")]);
+    let changes = nonzero(&[
+        (target.inserted, "inserted"),
+        (target.updated, "updated"),
+        (target.deleted, "deleted"),
+        (target.unchanged, "unchanged"),
+    ]);
     lines.extend(changes.map(|counts| format!("  target     {counts}")));
+    for change in &report.schema_changes {
+        let what = match (&change.from, &change.to) {
+            (Some(from), Some(to)) => format!("{from} -> {to}"),
+            (None, Some(to)) => format!("added as {to}"),
+            (_, None) => "removed".to_owned(),
+        };
+        lines.push(format!("  column     {}: {what}", change.column));
+    }
     lines.extend(watermark.new.as_ref().map(|new| match &watermark.prior {
         Some(prior) if prior != new => format!("  watermark  {prior} -> {new}"),
         _ => format!("  watermark  {new}"),

@@ -36,6 +36,8 @@ mod merge;
 mod odbc;
 #[cfg(feature = "tabular")]
 mod parquet;
+#[cfg(feature = "default")]
+mod runs;
 #[cfg(feature = "sap-odm")]
 mod sap;
 mod state;

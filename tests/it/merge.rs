@@ -57,7 +57,10 @@ fn the_latest_of_many_changes_to_a_key_wins() {
 
     let second = project.run().ok();
 
-    assert_eq!(second.report()["target"], json!({"inserted": 1, "updated": 1, "deleted": 1}));
+    assert_eq!(
+        second.report()["target"],
+        json!({"inserted": 1, "updated": 1, "deleted": 1, "unchanged": 0, "version": 1})
+    );
     assert_eq!(table(&project), "k=d new=b stays=s");
     assert_eq!(project.table("lake/t").columns(), ["k string", "c long", "v string"]);
     assert!(!project.run().ok().committed());
@@ -476,7 +479,10 @@ fn more_changes_than_fit_in_memory_are_merged() {
 
     let run = project.run_with(&["-v"]).ok().says(&["spilling"]);
 
-    assert_eq!(run.report()["target"], json!({"inserted": 0, "updated": 8000, "deleted": 4000}));
+    assert_eq!(
+        run.report()["target"],
+        json!({"inserted": 0, "updated": 8000, "deleted": 4000, "unchanged": 0, "version": 1})
+    );
     assert_eq!(project.table("lake/t").column("c"), sorted((0..keys).filter(|n| n % 3 != 0).map(|n| json!(keys + n))));
 }
 

@@ -83,7 +83,7 @@ fn a_backfill_replaces_a_range_up_to_the_mark_and_leaves_the_mark() {
 
     let run = project.run_with(&["--from", "2", "--to", "4"]).ok();
 
-    assert_eq!((run.mark(), &run.report()["target"]), (Some("4"), &json!({"inserted": 1, "updated": 0, "deleted": 2})));
+    assert_eq!((run.mark(), ["inserted", "updated", "deleted"].map(|count| run.target(count))), (Some("4"), [1, 0, 2]));
     assert_eq!((ids(&project).as_str(), project.table("lake/t").version()), ("a e right", 1));
     project.run_with(&["--from", "4"]).ok();
     assert_eq!(ids(&project), "a changed right");
@@ -268,8 +268,11 @@ fn a_dry_run_reports_the_counts_of_the_real_one_and_creates_nothing() {
 
         assert_eq!((project.files("."), dry.committed()), (before, false));
         let real = project.run().ok();
-        for part in ["rows", "target", "watermark"] {
+        for part in ["rows", "schema_changes", "watermark"] {
             assert_eq!(dry.report()[part], real.report()[part]);
+        }
+        for count in ["inserted", "updated", "deleted", "unchanged"] {
+            assert_eq!(dry.target(count), real.target(count));
         }
     }
 }

@@ -13,7 +13,8 @@ use crate::{Error, Result};
 const VARIABLE_PREFIX: &str = "HIGHWATER_";
 
 /// The top-level keys that `HIGHWATER_*` variables can set. Any other such variable is someone else's.
-const SECTIONS: [&str; 8] = ["name", "source", "load", "transform", "target", "write", "quarantine", "runtime"];
+const SECTIONS: [&str; 9] =
+    ["name", "source", "load", "transform", "target", "write", "quarantine", "runtime", "on_warning"];
 
 /// How many files one pipeline may read through `extends`.
 const MOST_FILES: usize = 64;
@@ -240,7 +241,7 @@ fn into_config(mut root: Node, name: &str) -> Result<PipelineConfig> {
     let target = block("target", Some(DEFAULT_SINK))?.ok_or_else(|| missing("target", "{path: lake/orders}"))?;
     let quarantine = block("quarantine", Some(DEFAULT_SINK))?;
     let store = block("load.watermark_store", Some(TARGET_STORE))?.map(outside_target).transpose()?.flatten();
-    let Settings { load, transform, write, runtime } = de::read(&root, "")?;
+    let Settings { load, transform, write, runtime, on_warning } = de::read(&root, "")?;
     let secrets_under = |key: &str| root.get(key).map(super::secrets::named_values).unwrap_or_default();
     if !secrets_under(EXPRESSION).is_empty() {
         return Err(root
@@ -258,6 +259,7 @@ fn into_config(mut root: Node, name: &str) -> Result<PipelineConfig> {
         quarantine,
         store,
         runtime,
+        on_warning,
         custom_codec: false,
         transform_secrets: secrets_under("transform"),
         origins,

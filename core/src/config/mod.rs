@@ -45,7 +45,7 @@ pub use layers::LoadOptions;
 pub(crate) use model::OnMalformed;
 pub use model::{
     Cdc, Load, LoadMode, OnBadWatermark, OnDelete, OnFileChange, OnFutureWatermark, OnMatch, OnNoMatchSource,
-    OnNoMatchTarget, OnSchemaChange, PipelineConfig, Runtime, Transform, Write, WriteMode,
+    OnNoMatchTarget, OnSchemaChange, OnWarning, PipelineConfig, Runtime, Transform, Write, WriteMode,
 };
 pub use plugin::PluginConfig;
 pub use schema::json_schema;

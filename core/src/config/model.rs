@@ -31,6 +31,8 @@ pub struct PipelineConfig {
     pub store: Option<PluginConfig>,
     /// What the run may use.
     pub runtime: Runtime,
+    /// What to do about a warning, by its code.
+    pub on_warning: BTreeMap<String, OnWarning>,
     /// The codec is an instance, so `watermark_type` names no plugin.
     pub(crate) custom_codec: bool,
     /// What variables that are named like secrets put into `transform`.
@@ -89,6 +91,9 @@ pub struct Load {
     pub on_file_change: OnFileChange,
     /// Cross the window in steps of this size, one commit each: `1d`, `100000`. In `incremental_files` it counts files.
     pub step: Option<String>,
+    /// Whether the source has each key of a merge once, with its latest values, so that what was just read wins whatever
+    /// its watermark. The default is true if the source reports the key to be unique.
+    pub current_rows: Option<bool>,
     /// How change rows are read, in mode `cdc`.
     pub cdc: Option<Cdc>,
 }
@@ -169,6 +174,8 @@ pub struct Cdc {
     pub preset: Option<String>,
     /// The column that says what a row does. It is not written.
     pub operation_column: Option<String>,
+    /// Instead of a column: SQL over the source's columns that says what a row does.
+    pub operation_expression: Option<String>,
     /// The value or values that mean an insert. `""` stands for blank and NULL.
     pub insert_value: Vec<String>,
     /// The value or values that mean an update.
@@ -223,7 +230,8 @@ pub struct Transform {
 pub struct Write {
     /// The default is `merge` with keys or in mode `cdc`, else `append` if incremental, else `overwrite`.
     pub mode: Option<WriteMode>,
-    /// The output columns that identify a row. NULL keys match each other.
+    /// The output columns, or dotted paths, that identify a row. NULL keys match each other. The default is the source's
+    /// primary key.
     pub match_keys: Vec<String>,
     /// What to do with a row whose key is in the target.
     pub on_match: OnMatch,
@@ -332,4 +340,17 @@ pub struct Runtime {
     pub memory: Option<usize>,
     /// The URL of a Ballista scheduler to run on.
     pub cluster: Option<String>,
+}
+
+choice! {
+    /// What to do about a warning.
+    OnWarning {
+        /// Report it, and go on.
+        #[default]
+        Warn,
+        /// Leave it out of the report and the log.
+        Ignore,
+        /// Fail the run, before it commits.
+        Fail,
+    }
 }

@@ -8,7 +8,7 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Load, OnMalformed, Runtime, Transform, Write};
+use super::{Load, OnMalformed, OnWarning, Runtime, Transform, Write};
 use crate::registry::{self, Plugin, PluginKind};
 
 /// The `type` of a target or a quarantine that names none.
@@ -25,6 +25,7 @@ pub(super) struct Settings {
     pub transform: Transform,
     pub write: Write,
     pub runtime: Runtime,
+    pub on_warning: BTreeMap<String, OnWarning>,
 }
 
 fn inline<T: JsonSchema>() -> Value {
@@ -58,6 +59,7 @@ pub(super) fn settings() -> &'static Value {
                 "write": inline::<Write>(),
                 "quarantine": any("A table for the rows that `on_malformed` or `on_bad_watermark` skip."),
                 "runtime": inline::<Runtime>(),
+                "on_warning": described(inline::<BTreeMap<String, OnWarning>>(), "A warning's code to `ignore`, `fail` or `warn`."),
                 "profiles": any("Named sets of settings. `--profile` lays one over the file."),
             },
         })

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::BinaryArray;
 use arrow::datatypes::{Fields, Schema};
 use futures::TryStreamExt;
 
 use super::batches;
-use super::merge::{Fold, Pick, SortedRunWriter, as_changes, stage_sorted};
+use super::merge::{Fold, Pick, SortedRunWriter, as_unordered, stage_sorted};
 use super::runner::Runner;
 use super::stager::{Destination, Stager};
 use crate::plugins::Plugins;
 use crate::sink::{Commit, Part, Receipt, Target, WriteKind};
-use crate::types::{position, storable_fields};
+use crate::types::{self, storable_fields};
 use crate::{Context, ErrorKind, Result};
 
 /// Parts of this size are left as they are.
@@ -41,7 +40,7 @@ pub(crate) async fn compact(
         return Ok(count);
     }
 
-    let keys = keys.iter().filter(|key| position(&fields, key).is_some()).cloned().collect();
+    let keys = keys.iter().filter(|key| types::field(schema, key).is_some()).cloned().collect();
     let fold = Fold { keys, pick: Pick::All, ..Fold::default() };
     let all = Runner::local(ctx, plugins, false);
     let mut commit = Commit::new(pipeline, target.clone(), WriteKind::Compact, batches::schema(&fields));
@@ -80,17 +79,10 @@ async fn rewrite(
         for part in parts {
             let mut stream = editor.read(ctx, &target.snapshot, part, batches::schema(fields), None).await?;
             while let Some(batch) = ctx.until_cancelled(stream.try_next()).await?? {
-                let rows = batch.num_rows();
                 if fold.keys.is_empty() {
                     stager.push(batch).await?;
                 } else {
-                    runs.push(as_changes(
-                        &batch,
-                        vec![false; rows],
-                        BinaryArray::new_null(rows),
-                        BinaryArray::new_null(rows),
-                    )?)
-                    .await?;
+                    runs.push(as_unordered(&batch)?).await?;
                 }
             }
             removals.push(editor.remove(ctx, &target.snapshot, part, None).await?);

@@ -1,17 +1,20 @@
 //! What a scan as a whole says about the pipeline: columns that do not exist, and rows that deserve a warning.
 
-use arrow::datatypes::{DataType, Fields, Schema};
+use arrow::datatypes::{Fields, Schema};
 
-use super::scan::{ScanJob, Scanned};
+use super::pass::Read;
+use super::scan::{ScanJob, Scanned, missing_operation_column, operation_expression};
+use super::steps::Step;
 use super::transform::{Origin, Transformer};
 use super::typed_watermark::WatermarkSpec;
-use super::{Engine, batches};
-use crate::config::OnSchemaChange;
-use crate::source::Plan;
+use super::{Engine, batches, schema_changes};
+use crate::config::{OnSchemaChange, OnWarning};
+use crate::plugins::OPERATION_EXPRESSION;
+use crate::source::{Plan, Tracking};
 use crate::state::Progress;
-use crate::types::{self, counterparts, position, storable_fields};
+use crate::types::{self, position, storable_fields};
 use crate::watermark::WatermarkCodec;
-use crate::{Context, Error, Result, RowCounts, codes};
+use crate::{Context, Error, Notice, Result, RowCounts, codes};
 
 impl Scanned {
     /// There were watermarks, and none of them could be used.
@@ -29,6 +32,7 @@ impl Engine {
             (&load.watermark_column, &load.watermark_expression, self.sequence_columns(), &self.config.transform);
         let mut text = serde_json::to_vec(&uses)?;
         text.extend(self.operation_column().unwrap_or_default().as_bytes());
+        text.extend(load.cdc.iter().flat_map(|cdc| &cdc.operation_expression).flat_map(|sql| sql.bytes()));
         Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&text)))
     }
 
@@ -43,12 +47,12 @@ impl Engine {
             let column = spec.absent_from(fields, self.plugins.source.evaluates_expression())?;
             absent.extend(column.map(|name| types::missing("watermark column", &name, &source)));
         }
-        let operation = self.operation_column().filter(|name| types::field(&source, name).is_none());
-        absent.extend(operation.map(|name| {
-            let error = types::missing("operation column", name, &source);
-            let columns = error.hint().unwrap_or_default().to_owned();
-            error.with_hint(format!("{columns}. If only later files have it, declare it under `source.columns`"))
-        }));
+        if let Some(name) = self.operation_column().filter(|name| types::field(&source, name).is_none()) {
+            absent.push(missing_operation_column(name, &source, &self.config.transform));
+        }
+        if let Some(name) = operation_expression(&self.config.load)?.and_then(|sql| sql.absent_from(&source)) {
+            absent.push(types::missing("column", &name, &source).at(format!("`{OPERATION_EXPRESSION}`")));
+        }
         let sequence = self.sequence_columns().iter();
         let sequence = sequence.filter(|name| types::field(&source, name).is_none() && !Origin::offers(name));
         absent.extend(sequence.map(|name| types::missing("sequence column", name, &source)));
@@ -96,39 +100,18 @@ impl Engine {
         Ok(())
     }
 
-    /// The source columns whose types the target will not fix, but that must not be inferred afresh by the next run: those
-    /// that expressions read, and all of them if `next` remembers rows, since fingerprints cover them.
-    pub(super) fn unwritten(&self, job: &ScanJob, scanned: &Scanned, next: &Progress) -> Result<Fields> {
-        let remembers = !next.remembered.rows.is_empty();
+    /// The source columns whose types the target will not fix, but that must not be inferred afresh by the next run,
+    /// since expressions read them.
+    pub(super) fn unwritten(&self, job: &ScanJob, scanned: &Scanned, earlier: &Fields) -> Result<Fields> {
         let transformer = Transformer::new(&self.config.transform, &[])?;
         let staged = scanned.shape.staged();
         let is_written = |name: &str| {
             let hidden = job.rules.hidden.iter().any(|hidden| types::same_name(hidden, name));
             !hidden && self.config.transform.output_of(name).is_some_and(|output| position(&staged, output).is_some())
         };
-        let all = types::join(&next.unwritten, &storable_fields(&scanned.shape.seen)?);
+        let all = types::join(earlier, &storable_fields(&scanned.shape.seen)?);
         let kept = all.iter().filter(|field| !field.data_type().is_null() && !is_written(field.name()));
-        Ok(kept.filter(|field| remembers || transformer.reads(field.name())).cloned().collect())
-    }
-
-    /// Refuses an append that may have taken remembered rows for new ones, because a column in their fingerprints has become
-    /// text since.
-    pub(super) fn check_remembered(&self, scanned: &Scanned, progress: &Progress) -> Result<()> {
-        let seen = &scanned.shape.seen;
-        let mut columns = progress.unwritten.iter().zip(counterparts(&progress.unwritten, seen));
-        let retyped =
-            columns.find(|(old, new)| new.is_some_and(|new| became_text(old.data_type(), seen[new].data_type())));
-        match retyped {
-            Some((column, _)) if scanned.may_repeat => Err(Error::state(format!(
-                "`{}` now mixes text with other values, so rows that were loaded already cannot be told from new ones",
-                column.name()
-            ))
-            .with_hint(format!(
-                "count all rows up to the mark as loaded with `highwater state set FILE '{}'`, or reload with `--full-refresh`",
-                self.owner().mark_text(progress)?.unwrap_or_default()
-            ))),
-            _ => Ok(()),
-        }
+        Ok(kept.filter(|field| transformer.reads(field.name())).cloned().collect())
     }
 
     /// Applies `on_schema_change: fail`.
@@ -137,17 +120,48 @@ impl Engine {
             return Ok(());
         }
         let target = storable_fields(target.fields())?;
-        let own = self.write.flags_deletes().then_some(self.config.write.soft_delete_column.as_str());
         let lacking = target.iter().map(|field| field.name());
-        let mut lacking =
-            lacking.filter(|name| position(&scanned.shape.output, name).is_none() && Some(name.as_str()) != own);
-        let change = match (first_new(&target, &scanned.shape.staged()), lacking.next()) {
+        let mut lacking = lacking.filter(|name| position(&scanned.shape.output, name).is_none() && !self.is_flag(name));
+        let mut changes = schema_changes::between(&target, &scanned.shape.staged()).into_iter();
+        let added = changes.find(|change| change.from.is_none()).map(|change| change.column);
+        let change = match (added, lacking.next()) {
             (Some(path), _) => format!("the rows have the column `{path}`, which the target lacks"),
             (None, Some(name)) => format!("the rows lack the column `{name}`, which the target has"),
             (None, None) => return Ok(()),
         };
         Err(Error::data(format!("{change}, and `write.on_schema_change` is `fail`"))
             .with_hint("set it to `add_columns`, fix the columns under `transform`, or reload with `--full-refresh`"))
+    }
+
+    /// Fails if the run has given a warning that `on_warning` does not let pass.
+    pub(super) fn check_warnings(&self, ctx: &Context) -> Result<()> {
+        let is_fatal = |notice: &Notice| self.config.on_warning.get(&notice.code) == Some(&OnWarning::Fail);
+        let Some(Notice { code, message }) = ctx.notices().into_iter().find(is_fatal) else { return Ok(()) };
+        Err(Error::data(message).with_hint(format!("this warning stops the run, since `on_warning.{code}` is `fail`")))
+    }
+
+    /// Warns if nothing that the source has reaches the window. That is how a table looks that was emptied and filled
+    /// again from a lower id, and no run would load any of it.
+    pub(super) fn warn_if_refilled(&self, ctx: &Context, read: &Read, progress: &Progress) -> Result<()> {
+        let Step { demand, plan, .. } = &read.step;
+        let has_read_every_file = plan.ledger.as_ref().is_none_or(|ledger| !ledger.skips_files());
+        let highest = match plan.highest {
+            None if has_read_every_file => read.scanned.splits.iter().filter_map(|it| it.outcome.highest).max(),
+            known => known,
+        };
+        let is_below = highest.is_some() && highest < progress.mark && highest <= demand.thresholds.behind;
+        if demand.request.tracking != Tracking::Watermark || !is_below || read.scanned.counts.loaded > 0 {
+            return Ok(());
+        }
+        let text = |mark| self.owner().mark_text(&Progress { mark, ..progress.clone() }).map(Option::unwrap_or_default);
+        let message = format!(
+            "the source's highest watermark is at most {}, which is below the mark {}, so none of its rows load. If it \
+             was emptied and filled again, reload with `--full-refresh`",
+            text(highest)?,
+            text(progress.mark)?
+        );
+        ctx.warn_as(codes::SOURCE_BELOW_MARK, message);
+        Ok(())
     }
 
     /// One warning for each kind of row that was skipped or is suspect.
@@ -198,7 +212,8 @@ fn describe_bad_watermarks(spec: &WatermarkSpec, scanned: &Scanned, codec: Optio
         text += ". No watermark could be parsed, so nothing was loaded or stored";
     }
     if !samples.is_empty()
-        && let Some(format) = codec.and_then(|codec| codec.suggest_format(samples))
+        && let Some(format) =
+            codec.and_then(|codec| codec.suggest_format(&[&samples[..], &scanned.tally.parsed_samples].concat()))
     {
         text += &format!(". Try `watermark_format: \"{format}\"`");
     }
@@ -207,33 +222,4 @@ fn describe_bad_watermarks(spec: &WatermarkSpec, scanned: &Scanned, codec: Optio
 
 fn rows(count: u64) -> String {
     if count == 1 { "1 row is".to_owned() } else { format!("{count} rows are") }
-}
-
-fn became_text(old: &DataType, new: &DataType) -> bool {
-    match (old, new) {
-        (DataType::Struct(old), DataType::Struct(new)) => {
-            let mut pairs = old.iter().zip(counterparts(old, new));
-            pairs.any(|(old, index)| index.is_some_and(|index| became_text(old.data_type(), new[index].data_type())))
-        }
-        (DataType::List(old), DataType::List(new)) => became_text(old.data_type(), new.data_type()),
-        _ => new.is_string() && !old.is_string() && !old.is_null(),
-    }
-}
-
-/// The path of a field that `new` has and `old` lacks.
-fn first_new(old: &Fields, new: &Fields) -> Option<String> {
-    fn children(data_type: &DataType) -> Option<&Fields> {
-        match data_type {
-            DataType::Struct(fields) => Some(fields),
-            DataType::List(item) => children(item.data_type()),
-            _ => None,
-        }
-    }
-    new.iter().zip(counterparts(new, old)).find_map(|(field, counterpart)| match counterpart {
-        None => Some(field.name().clone()),
-        Some(index) => {
-            let inner = first_new(children(old[index].data_type())?, children(field.data_type())?)?;
-            Some(format!("{}.{inner}", field.name()))
-        }
-    })
 }

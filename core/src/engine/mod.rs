@@ -13,6 +13,7 @@ mod findings;
 mod merge;
 mod options;
 mod outputs;
+mod pages;
 mod pass;
 mod planning;
 mod position;
@@ -22,6 +23,7 @@ mod remote;
 mod run;
 mod runner;
 mod scan;
+mod schema_changes;
 mod scratch;
 mod shape;
 mod stager;
@@ -32,6 +34,7 @@ mod survey;
 mod threads;
 mod transform;
 mod typed_watermark;
+mod waiting;
 mod write;
 
 use std::sync::Arc;
@@ -56,10 +59,11 @@ use crate::cluster::Cluster;
 use crate::config::{LoadMode, OnMalformed, PipelineConfig};
 use crate::plugins::{self, Plugins};
 use crate::sink::Sink;
+use crate::source::Tracking;
 use crate::state::{Owner, Progress};
 use crate::storage::Location;
 use crate::store::HwmStore;
-use crate::{Result, registry};
+use crate::{Error, Result, registry};
 
 /// A checked pipeline with its plugins.
 pub(crate) struct Engine {
@@ -90,6 +94,14 @@ impl Engine {
         let position = Position::of(&config, preset.as_deref());
         position.check_source(plugins.source.as_ref()).map_err(|error| config.origins.blame(&["load.mode"], error))?;
         let write = Write::of(&config, position, preset.as_deref());
+        // A table may turn out to have a key of its own. Files have none, unless their preset says so.
+        let has_no_key =
+            plugins.source.supports(Tracking::Files) && !preset.as_ref().is_some_and(|it| it.source_has_keys());
+        if matches!(write, Write::Merge(_)) && config.write.match_keys.is_empty() && has_no_key {
+            let error =
+                Error::config("a merge needs `write.match_keys`").with_hint("list the columns that identify a row");
+            return Err(config.origins.blame(&["write.match_keys", "write.mode", "load.mode"], error));
+        }
         if write.edits() {
             plugins.editor().map_err(|error| config.origins.blame(&["target.type"], error))?;
         }
@@ -117,7 +129,17 @@ impl Engine {
 
     /// The pipeline, as its state sees it.
     pub fn owner(&self) -> Owner<'_> {
-        Owner { config: &self.config, plugins: &self.plugins, store: self.store.as_deref() }
+        Owner {
+            config: &self.config,
+            plugins: &self.plugins,
+            store: self.store.as_deref(),
+            tracking: self.position.tracking(),
+        }
+    }
+
+    /// Whether `column` is the one that the engine adds to mark deleted rows.
+    fn is_flag(&self, column: &str) -> bool {
+        self.write.flags_deletes() && crate::types::same_name(column, &self.config.write.soft_delete_column)
     }
 
     /// The mark in canonical text, or the position of a source that owns one.
@@ -137,6 +159,6 @@ fn numbers_rows(config: &PipelineConfig, plugins: &Plugins) -> Result<bool> {
         .map_err(|error| config.origins.blame(&["load.watermark_expression"], error))?;
     let sequence = load.cdc.iter().flat_map(|cdc| &cdc.sequence_columns);
     Ok(Transformer::new(&config.transform, &[])?.reads(ROW)
-        || expression.is_some_and(|sql| sql.reads(ROW))
+        || expression.iter().chain(&scan::operation_expression(load)?).any(|sql| sql.reads(ROW))
         || sequence.chain(&load.watermark_column).any(|name| name.eq_ignore_ascii_case(ROW)))
 }

@@ -1,18 +1,20 @@
 //! One pass: everything between a plan and its commit.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::datatypes::{Fields, Schema};
+use serde_json::Value;
 
 use super::planning::MarkRange;
 use super::runner::Runner;
 use super::scan::{ScanJob, Scanned, SplitReport, scan};
 use super::steps::Step;
 use super::write::{Write, Written};
-use super::{Engine, batches};
+use super::{Engine, batches, waiting};
 use crate::sink::{Commit, Target, WriteKind};
 use crate::source::{Finish, Next, Tracking};
-use crate::state::Progress;
+use crate::state::{Progress, WaitingFile};
 use crate::{Context, Event, Phase, Result, RowCounts, TargetCounts};
 
 /// What kind of run this is: the pipeline's config and the run's options, resolved.
@@ -23,8 +25,11 @@ pub(super) struct RunKind {
     pub range: Option<MarkRange>,
     /// The target's rows, columns and state are replaced, as if there were none.
     pub is_refresh: bool,
+    /// When it began. Watermarks after this are in the future.
+    pub now: SystemTime,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Pass<'a> {
     pub ctx: &'a Context,
     pub engine: &'a Engine,
@@ -60,20 +65,25 @@ pub(super) struct Staged {
     pub again: bool,
 }
 
-/// What a pass has learnt that goes into the next state, but is alone not worth a commit.
+/// What a pass has learnt that goes into the next state, but is alone not worth a commit. The fields are those of
+/// [`Progress`].
 pub(super) struct Notes {
     column_uses: Option<String>,
     unwritten: Fields,
+    waiting: Vec<WaitingFile>,
+    merged_columns: Option<Vec<String>>,
+    settled: Value,
 }
 
 impl Notes {
     fn of(progress: &Progress) -> Self {
-        Self { column_uses: progress.column_uses.clone(), unwritten: progress.unwritten.clone() }
+        let Progress { column_uses, unwritten, waiting, merged_columns, settled, .. } = progress.clone();
+        Self { column_uses, unwritten, waiting, merged_columns, settled }
     }
 
-    pub fn record(self, progress: &mut Progress) {
-        progress.column_uses = self.column_uses;
-        progress.unwritten = self.unwritten;
+    pub fn record(self, progress: Progress) -> Progress {
+        let Self { column_uses, unwritten, waiting, merged_columns, settled } = self;
+        Progress { column_uses, unwritten, waiting, merged_columns, settled, ..progress }
     }
 }
 
@@ -96,11 +106,13 @@ impl Pass<'_> {
     /// Scans, writes and advances. Nothing is visible until the result is committed.
     pub async fn stage(&self, step: Step) -> Result<Staged> {
         let mut read = self.scan(step).await?;
+        if self.kind.is_refresh {
+            read = self.scan_later_pages(read).await?;
+        }
         self.check_before_writing(&read)?;
         if self.is_stuck(&read) {
             return self.stand_still(read).await;
         }
-        read.next = self.finish(&read).await?;
 
         let mut written = self.write(&read).await?;
 
@@ -109,10 +121,11 @@ impl Pass<'_> {
         remembered.forget_through(progress.floor);
         progress.remembered = Arc::new(remembered);
 
+        self.engine.check_warnings(self.ctx)?;
         self.engine.set_aside(self.ctx, &self.runner.worker, &read.scanned.rejects).await?;
         Ok(Staged {
-            changes_target: self.changes_target(&written),
-            notes: self.notes(&read, &progress)?,
+            changes_target: self.changes_target(&read, &written),
+            notes: self.notes(&read)?,
             rows: written.rows,
             counts: written.counts,
             commit: self.commit_of(written),
@@ -123,14 +136,23 @@ impl Pass<'_> {
         })
     }
 
-    async fn scan(&self, step: Step) -> Result<Read> {
-        let Self { ctx, engine, .. } = *self;
-        let job = engine.scan_job(&step.demand, &step.plan, self.schema(), self.goal(&step.plan)?)?;
+    /// Reads a step, and asks the source where it then stands.
+    pub(super) async fn scan(&self, mut step: Step) -> Result<Read> {
+        let Self { ctx, engine, progress, .. } = *self;
+        waiting::keep_floor(ctx, progress, &mut step);
+        let job = engine.scan_job(&step.demand, &step.plan, self.schema(), self.goal(&step.plan).await?)?;
         ctx.emit(Event::Phase(Phase::Reading));
         let scanned = scan(ctx, self.runner, job.clone(), &step.plan.splits, &step.wanted).await?;
-        engine.check_columns(ctx, &job, &step.plan, &scanned, self.progress)?;
+        engine.check_columns(ctx, &job, &step.plan, &scanned, progress)?;
         engine.warn_of_rows(ctx, &job, &scanned)?;
-        Ok(Read { step, job, scanned, next: Next::default() })
+
+        let mut read = Read { step, job, scanned, next: Next::default() };
+        engine.warn_if_refilled(ctx, &read, progress)?;
+        waiting::warn_of_missed_rows(ctx, progress, &read);
+        if !self.is_stuck(&read) {
+            read.next = self.finish(&read).await?;
+        }
+        Ok(read)
     }
 
     /// Whether no watermark could be used, so that the pass should wait for the config to be corrected.
@@ -145,6 +167,7 @@ impl Pass<'_> {
     }
 
     async fn stand_still(&self, read: Read) -> Result<Staged> {
+        self.engine.check_warnings(self.ctx)?;
         // On a first run the config is more likely to be wrong than the rows.
         if self.progress.identity.is_some() {
             self.engine.set_aside(self.ctx, &self.runner.worker, &read.scanned.rejects).await?;
@@ -179,20 +202,31 @@ impl Pass<'_> {
         Ok(Next::new(next.cursor).again(next.again && has_moved))
     }
 
-    fn notes(&self, read: &Read, next: &Progress) -> Result<Notes> {
+    fn notes(&self, read: &Read) -> Result<Notes> {
         let mut notes = Notes::of(self.progress);
         if !read.scanned.shape.seen.is_empty() {
             notes.column_uses = Some(self.engine.column_uses()?);
         }
-        notes.unwritten = self.engine.unwritten(&read.job, &read.scanned, next)?;
+        notes.unwritten = self.engine.unwritten(&read.job, &read.scanned, &self.progress.unwritten)?;
+        notes.waiting = waiting::after(self.progress, &read.step);
+        notes.merged_columns = matches!(self.kind.write, Write::Merge(_)).then(|| self.own_columns(read));
+        if !read.step.plan.settled.is_null() {
+            notes.settled = read.step.plan.settled.clone();
+        }
         Ok(notes)
     }
 
-    fn changes_target(&self, written: &Written) -> bool {
-        let is_full_load = !self.engine.position.is_incremental() && !self.engine.needs_range;
-        let creates = is_full_load && self.target.schema.is_none();
+    fn changes_target(&self, read: &Read, written: &Written) -> bool {
+        let TargetCounts { inserted, updated, deleted, .. } = written.counts;
         let is_staged = self.runner.worker.dry_run || !written.receipts.is_empty();
-        self.replaces_all() || creates || (written.counts != TargetCounts::default() && is_staged)
+        self.replaces_all() || self.creates_target(read) || (inserted + updated + deleted > 0 && is_staged)
+    }
+
+    /// Whether the target is made even without rows. Only a table's columns are sure to hold for the rows to come.
+    fn creates_target(&self, read: &Read) -> bool {
+        let is_full_load = !self.engine.position.is_incremental() && !self.engine.needs_range;
+        let is_first = self.progress.identity.is_none() && self.target.state.is_none() && !self.target.has_rows;
+        self.target.schema.is_none() && (is_full_load || (is_first && read.step.plan.is_one_table()))
     }
 
     fn commit_of(&self, written: Written) -> Option<Commit> {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use arrow::datatypes::{Field, FieldRef, Fields, Schema};
 
 use super::position::{NEEDS_WATERMARK, Position};
-use super::scan::{Goal, Remember, ScanJob, Thresholds};
+use super::scan::{Goal, Remember, ScanJob, Thresholds, Unfinished};
 use super::shape::ColumnRules;
 use super::typed_watermark::WatermarkSpec;
 use super::write::Write;
@@ -37,6 +37,9 @@ pub(super) struct Demand {
     pub unwritten: Fields,
     /// The rows in the window that an append has loaded already.
     pub remembered: Arc<Remembered>,
+    /// How many plans came before this one in the same commit, and the columns that they had.
+    pub page: u32,
+    pub seen: Fields,
 }
 
 impl Engine {
@@ -57,6 +60,7 @@ impl Engine {
         let mut thresholds = Thresholds { mark: progress.mark, ..Thresholds::default() };
         let mut tracking = self.position.tracking();
         let mut remembered = progress.remembered.clone();
+        let mut read_through = None;
         if let Some(range) = range {
             // A range reads all its rows anew, stops at the mark, and leaves the position alone.
             window.after = range.after;
@@ -71,9 +75,12 @@ impl Engine {
             if let (Some(mark), Some(name)) = (progress.mark, &window.watermark_type) {
                 thresholds.behind = Some(mark.saturating_sub(self.overlap(name)?));
             }
-            window.after = thresholds.behind.max(progress.floor);
+            read_through = thresholds.behind.max(progress.floor);
+            window.after = progress.waiting.iter().map(|file| file.after).fold(read_through, Option::min);
+            thresholds.floor = progress.floor;
             thresholds.remember = Remember::NextWindow;
         }
+        let keys = self.config.write.match_keys.iter();
         let request = PlanRequest {
             tracking,
             window: self.uses_watermark().then_some(window),
@@ -82,13 +89,19 @@ impl Engine {
             whole_files: self.numbers_rows,
             stepping: false,
             preset: load.cdc.as_ref().and_then(|cdc| cdc.preset.clone()),
-            keys: self.config.write.match_keys.clone(),
-            settled: serde_json::Value::Null,
+            keys: keys.filter_map(|key| self.config.transform.source_of(key)).map(str::to_owned).collect(),
+            settled: progress.settled.clone(),
+            // Without a watermark, nothing but the order of the runs tells a merge which row is the latest.
+            files_in_order: matches!(self.write, Write::Merge(_)) && !self.uses_watermark(),
+            read_through,
             on_file_change: load.on_file_change,
             most_files: None,
             reading: self.reading_digest()?,
         };
-        Ok(Demand { request, thresholds, step_end: None, unwritten: progress.unwritten.clone(), remembered })
+        // A column in a fingerprint keeps its type, even where the target no longer fixes it.
+        let bases = progress.remembered.bases.iter();
+        let unwritten = bases.fold(progress.unwritten.clone(), |all, basis| types::join(&all, &basis.types));
+        Ok(Demand { request, thresholds, step_end: None, unwritten, remembered, page: 0, seen: Fields::empty() })
     }
 
     /// The pipeline's watermark, without bounds.
@@ -152,7 +165,11 @@ impl Engine {
         rules.start_from(&demand.unwritten);
 
         let watermark = demand.request.window.as_ref().zip(column).map(|(window, column)| WatermarkSpec {
-            window: Window { through: demand.step_end.or(window.through), ..window.clone() },
+            window: Window {
+                after: window.after.max(demand.thresholds.floor),
+                through: demand.step_end.or(window.through),
+                ..window.clone()
+            },
             intended: column.intended.into_iter().collect(),
         });
         let writes = matches!(goal, Goal::Stage(_) | Goal::Merge(_));
@@ -163,12 +180,17 @@ impl Engine {
             on_malformed: self.on_malformed,
             quarantine: writes && self.quarantine.is_some(),
             shared: Arc::new(plan.shared.clone()),
-            seen: rules.observe(&Fields::empty(), plan.schema.fields())?,
+            seen: rules.observe(&demand.seen, plan.schema.fields())?,
             rules,
             watermark,
             thresholds: Thresholds { ceiling: plan.ceiling, ..demand.thresholds },
             remembered: if appends { demand.remembered.clone() } else { Arc::default() },
-            holds_unfinished_files: writes && demand.request.tracking == Tracking::Files,
+            unfinished: match demand.request.tracking {
+                Tracking::Files if writes && demand.request.files_in_order => Unfinished::HoldWithLaterFiles,
+                Tracking::Files if writes => Unfinished::Hold,
+                _ => Unfinished::Malformed,
+            },
+            page: demand.page,
             goal,
         })
     }
@@ -227,7 +249,7 @@ struct WatermarkColumn {
 /// Refuses an append that could not tell the rows that it has loaded from new ones.
 fn check_append_can_go_on(progress: &Progress, plan: &Plan) -> Result<()> {
     let remembered = &progress.remembered;
-    let mut fingerprinted = remembered.column_lists.iter().flatten();
+    let mut fingerprinted = remembered.bases.iter().flat_map(|basis| &basis.columns);
     if plan.is_one_table()
         && let Some(lost) = fingerprinted.find(|name| types::position(plan.schema.fields(), name).is_none())
     {

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::pass::Read;
+use super::scan::Remember;
 use super::typed_watermark::overlap;
 use crate::cdc::CdcPreset;
 use crate::config::{LoadMode, PipelineConfig, WriteMode};
@@ -91,10 +92,15 @@ impl Engine {
             return Ok(progress.floor);
         };
         // A shorter lookback alone is no reason to commit.
-        if read.scanned.counts.loaded == 0 && Some(mark) == progress.mark {
+        if read.scanned.counts.loaded == 0 && read.scanned.runs.is_empty() && Some(mark) == progress.mark {
             return Ok(progress.floor);
         }
-        Ok(progress.floor.max(Some(mark.saturating_sub(self.overlap(watermark_type)?))))
+        let floor = match read.step.demand.thresholds.remember {
+            // A file waits.
+            Remember::Above(floor) => floor,
+            _ => Some(mark.saturating_sub(self.overlap(watermark_type)?)),
+        };
+        Ok(progress.floor.max(floor))
     }
 
     /// `progress`, with the mark, the floor and the cursor moved past `read`. A range moves none of them.

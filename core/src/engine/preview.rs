@@ -64,6 +64,9 @@ pub(crate) async fn preview(ctx: &Context, engine: &Engine, look: Look) -> Resul
         merge.check_keys(ctx, &merge.keys(engine, &step.plan)?, &scanned, &stored.target)?;
     }
     engine.warn_of_rows(ctx, &job, &scanned)?;
+    if matches!(look, Look::Check) {
+        engine.check_warnings(ctx)?;
+    }
 
     let schema = batches::schema(&scanned.shape.staged());
     let found = scanned.preview.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()?;

@@ -8,10 +8,11 @@ use super::position::Position;
 use super::remote::Remote;
 use super::runner::Runner;
 use super::steps::{Step, Steps};
-use super::{Engine, RunOptions, Wanted, survey, type_unknown};
+use super::{Engine, RunOptions, Wanted, schema_changes, survey, type_unknown};
 use crate::sink::Commit;
 use crate::source::Tracking;
 use crate::state::{Author, Document, Progress, Stored};
+use crate::types::storable_fields;
 use crate::watermark::Mark;
 use crate::{Context, Error, ErrorKind, Event, Phase, Report, Result, codes};
 
@@ -24,8 +25,6 @@ struct Run<'a> {
     options: &'a RunOptions,
     report: &'a mut Report,
     kind: RunKind,
-    /// When it began. Watermarks after this are in the future.
-    now: SystemTime,
     stored: Stored,
     /// Where the next pass starts.
     progress: Progress,
@@ -49,6 +48,7 @@ pub(crate) async fn run(ctx: &Context, engine: &Engine, options: &RunOptions, re
         engine.plugins.sink.recover(ctx).await?;
     }
     let stored = Stored::load(ctx, engine.owner()).await?;
+    report.target.version = stored.target.version;
     report.exactly_once = stored.target_carries_state();
     if engine.position.is_incremental() {
         report.watermark.prior = stored.document.as_ref().and_then(Document::position);
@@ -57,9 +57,9 @@ pub(crate) async fn run(ctx: &Context, engine: &Engine, options: &RunOptions, re
     let mut progress = engine.starting_point(ctx, &stored, options).await?;
     let now = SystemTime::now();
     let range = resolve_range(ctx, engine, options, &stored, &mut progress).await?;
-    let kind = RunKind { write: engine.write.with_options(options), range, is_refresh: options.full_refresh };
+    let kind = RunKind { write: engine.write.with_options(options), range, is_refresh: options.full_refresh, now };
     let committed = progress.clone();
-    Run { ctx, engine, options, report, kind, now, stored, progress, committed, steps: Steps::default() }.all().await
+    Run { ctx, engine, options, report, kind, stored, progress, committed, steps: Steps::default() }.all().await
 }
 
 /// `--from` and `--to` as marks. If the watermark's type is not known yet, this finds it out for `progress`.
@@ -126,7 +126,8 @@ impl Run<'_> {
         if self.report.commits == 0 && !self.options.dry_run && self.engine.position.is_incremental() {
             self.stored.repair_copy(self.ctx, self.engine.owner()).await;
         }
-        Ok(())
+        // Some warnings arise only in the commit, or after it.
+        self.engine.check_warnings(self.ctx)
     }
 
     /// Takes up the state that the last pass committed.
@@ -155,6 +156,7 @@ impl Run<'_> {
         } else {
             engine.resume(ctx, &now).await?;
         }
+        self.report.target.version = now.target.version;
         self.stored = now;
         Ok(())
     }
@@ -186,7 +188,7 @@ impl Run<'_> {
         let Self { ctx, engine, .. } = *self;
         loop {
             let range = self.kind.range.map(|range| MarkRange { after: range.after.max(self.steps.done), ..range });
-            let mut demand = engine.demand(&self.progress, range, self.now)?;
+            let mut demand = engine.demand(&self.progress, range, self.kind.now)?;
             let step = match self.step_size() {
                 Some(files) if engine.position == Position::Files => {
                     demand.request.most_files = files.trim().replace('_', "").parse().ok();
@@ -221,7 +223,7 @@ impl Run<'_> {
         match commit {
             Some(commit) if changes_target || has_moved => {
                 progress.identity = self.keeps_state().then(|| step.plan.identity.clone());
-                notes.record(&mut progress);
+                progress = notes.record(progress);
                 self.commit(runner, commit, &progress, rows.loaded).await?;
             }
             _ => runner.discard(ctx, &[]).await,
@@ -242,6 +244,10 @@ impl Run<'_> {
 
     async fn commit(&mut self, runner: &Runner, mut commit: Commit, progress: &Progress, loaded: u64) -> Result<()> {
         let Self { ctx, engine, .. } = *self;
+        let schema_changes = match &commit.target.schema {
+            Some(old) => schema_changes::between(&storable_fields(old.fields())?, commit.schema.fields()),
+            None => Vec::new(),
+        };
         if !self.options.dry_run {
             ctx.emit(Event::Phase(Phase::Committing));
             let author = if self.kind.is_refresh { Author::FullRefresh } else { Author::Run };
@@ -257,15 +263,18 @@ impl Run<'_> {
             // After any other error the commit may have landed, so its files stay.
             let is_lost = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict);
             runner.discard(ctx, if is_lost { &[] } else { &receipts }).await;
-            outcome?;
+            self.report.target.version = outcome?;
             self.report.commits += 1;
             self.report.committed = true;
             ctx.emit(Event::Committed);
         }
-        self.report.watermark.new = engine.position_text(progress)?;
-        if self.kind.is_refresh {
-            self.kind = RunKind { write: engine.write.clone(), range: self.kind.range, is_refresh: false };
+        // Each pass of a dry run starts from the same target, and so finds the same changes.
+        for change in schema_changes {
+            if !self.report.schema_changes.contains(&change) {
+                self.report.schema_changes.push(change);
+            }
         }
+        self.report.watermark.new = engine.position_text(progress)?;
         Ok(())
     }
 

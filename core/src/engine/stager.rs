@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
@@ -11,8 +11,8 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::runner::Worker;
-use super::threads;
-use crate::sink::{Receipt, Sink, StageRequest, WriteKind};
+use super::{batches, threads};
+use crate::sink::{CHANGE_TYPE_COLUMN, Receipt, Sink, StageRequest, WriteKind};
 use crate::{Context, Error, Result};
 
 /// The commit that rows are staged for.
@@ -28,6 +28,7 @@ pub(crate) struct Stager {
     sink: Option<Arc<dyn Sink>>,
     ctx: Context,
     destination: Destination,
+    /// The batches are entries of the change feed.
     changes: bool,
     own_thread: bool,
     open: Option<Call>,
@@ -52,12 +53,6 @@ impl Stager {
             open: None,
             receipts: Vec::new(),
         }
-    }
-
-    /// Stages entries of the change feed in place of rows.
-    pub fn of_changes(mut self) -> Self {
-        self.changes = true;
-        self
     }
 
     /// Lets the sink encode while the next batch is read. That pays only where a core would be idle.
@@ -131,8 +126,24 @@ impl Stager {
         }
     }
 
+    /// [Finishes](Self::finish) the rows, and then the entries of the feed that go with them.
+    pub async fn finish_with(self, feed: Option<Feed>, outcome: Result<()>) -> Result<Vec<Receipt>> {
+        let rows = self.finish(outcome).await;
+        let Some(feed) = feed else { return rows };
+        let mut receipts = feed.finish(rows.clone().map(drop)).await?;
+        receipts.extend(rows?);
+        Ok(receipts)
+    }
+
+    pub async fn abandon_with(self, feed: Option<Feed>) {
+        self.abandon().await;
+        if let Some(Feed(stager)) = feed {
+            stager.abandon().await;
+        }
+    }
+
     /// Removes what was staged, as far as that goes. The rest is left to `maintain`.
-    pub async fn abandon(mut self) {
+    async fn abandon(mut self) {
         if let Some(Call { sender, receipt, .. }) = self.open.take() {
             drop(sender);
             self.receipts.extend(receipt.await);
@@ -142,6 +153,40 @@ impl Stager {
         {
             let _ = sink.discard(&self.ctx.with_cancellation(Default::default()), &self.receipts).await;
         }
+    }
+}
+
+/// What an entry of a change feed says of its row.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum ChangeType {
+    Insert,
+    UpdatePreimage,
+    UpdatePostimage,
+    Delete,
+}
+
+/// Stages the entries of a target's change feed. Once a commit has any, it must have one for each row that it changes.
+pub(crate) struct Feed(Stager);
+
+impl Feed {
+    pub fn new(worker: &Worker, ctx: &Context, destination: &Destination) -> Self {
+        Self(Stager { changes: true, ..Stager::new(worker, ctx, destination) })
+    }
+
+    pub async fn record(&mut self, change: ChangeType, rows: &RecordBatch) -> Result<()> {
+        let name = match change {
+            ChangeType::Insert => "insert",
+            ChangeType::UpdatePreimage => "update_preimage",
+            ChangeType::UpdatePostimage => "update_postimage",
+            ChangeType::Delete => "delete",
+        };
+        let column = Arc::new(StringArray::from(vec![name; rows.num_rows()]));
+        self.0.push(batches::with_column(rows, None, CHANGE_TYPE_COLUMN, column)?).await
+    }
+
+    /// See [`Stager::finish`].
+    pub async fn finish(self, outcome: Result<()>) -> Result<Vec<Receipt>> {
+        self.0.finish(outcome).await
     }
 }
 

@@ -21,8 +21,10 @@ pub(super) struct Steps {
     /// For each split, the watermarks that it has above the last step that read it.
     spans: HashMap<SplitId, Span>,
     watermark_type: Option<String>,
-    /// The splits whose bad rows are in the report.
-    counted: HashSet<SplitId>,
+    /// The files, or else splits, that were surveyed. Their bad rows are counted then, and by no step.
+    surveyed: HashSet<SplitId>,
+    /// The bad rows that surveys found, and that are not in the report yet.
+    unreported: RowCounts,
     /// The columns of all that was surveyed, so that the first step does not fix a type that a later one outgrows.
     seen: Fields,
 }
@@ -46,6 +48,14 @@ pub(super) struct Step {
 
 fn id_of(split: &Split) -> SplitId {
     xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(split).unwrap_or_default())
+}
+
+/// What a split is a part of. The splits of a file may differ from plan to plan, as the window moves.
+fn whole_of(split: &Split) -> SplitId {
+    match &split.file {
+        Some(file) => xxhash_rust::xxh3::xxh3_128(file.name.as_bytes()),
+        None => id_of(split),
+    }
 }
 
 /// The last mark of a step of `size` that follows `start`. If it would be empty, it begins at `lowest` instead.
@@ -138,6 +148,12 @@ impl Steps {
         self.watermark_type = self.watermark_type.take().or(scanned.tally.watermark_type);
         self.seen = join(&self.seen, &storable_fields(&scanned.shape.seen)?);
         self.learn(&plan.splits, &scanned.splits);
+        for (split, report) in plan.splits.iter().zip(&scanned.splits) {
+            if !self.surveyed.contains(&whole_of(split)) {
+                self.unreported += report.bad;
+            }
+        }
+        self.surveyed.extend(plan.splits.iter().map(whole_of));
         let spans = || plan.splits.iter().filter_map(|split| self.spans.get(&id_of(split)));
         Ok(Span {
             lowest: spans().filter_map(|span| span.lowest).min(),
@@ -145,27 +161,33 @@ impl Steps {
         })
     }
 
-    /// The counts of a step, less the bad rows that belong to no step, and that another one counts.
+    /// The counts of a step for the report. Bad rows belong to no window, so several steps may meet the same one.
     pub fn count_once(&mut self, step: &Step, reports: &[SplitReport], mut counts: RowCounts) -> RowCounts {
         let step_end = step.demand.step_end;
         if step_end.is_none() && self.done.is_none() {
             return counts;
         }
-        // A source that is told the bounds delivers its bad watermarks with every step, the last one included.
+        // A source that is told the bounds delivers its bad watermarks with every step, so the last one counts them.
         let window = step.demand.request.window.as_ref();
         let is_told = step_end.is_some() && window.is_some_and(|window| window.through == step_end);
-        for (split, report) in step.plan.splits.iter().zip(reports).filter(|(_, report)| report.outcome.read) {
-            let mut repeats = report.bad;
-            if is_told {
-                repeats.malformed = 0;
-            } else if self.counted.insert(id_of(split)) {
+        for (split, report) in step.plan.splits.iter().zip(reports) {
+            let elsewhere = if self.surveyed.contains(&whole_of(split)) {
+                report.bad
+            } else if is_told {
+                RowCounts { malformed: 0, ..report.bad }
+            } else {
                 continue;
-            }
-            counts.null_watermark -= repeats.null_watermark;
-            counts.unparseable -= repeats.unparseable;
-            counts.malformed -= repeats.malformed;
-            counts.read -= repeats.null_watermark + repeats.unparseable + repeats.malformed;
+            };
+            counts.null_watermark -= elsewhere.null_watermark;
+            counts.unparseable -= elsewhere.unparseable;
+            counts.malformed -= elsewhere.malformed;
+            counts.read -= elsewhere.null_watermark + elsewhere.unparseable + elsewhere.malformed;
         }
+        // Only a lookback reads files that no survey did. The next step may read them again.
+        self.surveyed.extend(step.plan.splits.iter().filter(|split| split.file.is_some()).map(whole_of));
+        let unreported = std::mem::take(&mut self.unreported);
+        counts += unreported;
+        counts.read += unreported.null_watermark + unreported.unparseable + unreported.malformed;
         counts
     }
 

@@ -205,7 +205,7 @@ fn truth(values: &ArrayRef) -> Result<BooleanBuffer> {
 }
 
 impl Transform {
-    fn derives(&self, column: &str) -> bool {
+    pub(crate) fn derives(&self, column: &str) -> bool {
         self.derive.iter().any(|(name, _)| same_name(name, column))
     }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::segment::{self, Entries, Entry};
-use super::{FileInfo, listing, reader};
+use super::{FileInfo, listing, names, reader};
 use crate::config::OnFileChange;
 use crate::source::{Cursor, Finish, Next, PlanRequest, Tracking};
 use crate::storage::Location;
@@ -90,6 +90,8 @@ struct Pending {
     touched: Entries,
     /// Every file that the source has, if others may be forgotten.
     listed: Option<HashSet<String>>,
+    /// Some files are not read, since they have no row in the window.
+    skips_files: bool,
     /// New files were left for another pass.
     more: bool,
 }
@@ -99,18 +101,20 @@ pub(crate) async fn select(
     request: &PlanRequest,
     location: Option<&Location>,
     files: Vec<FileInfo>,
+    waiting: &[FileInfo],
 ) -> Result<(Option<Draft>, Vec<FileInfo>)> {
     let (pending, unread) = match request.tracking {
         Tracking::None | Tracking::Cursor => return Ok((None, files)),
         Tracking::Watermark => by_watermark(request, Ledger::load(request).await?, files),
-        Tracking::Files => by_name(ctx, request, Ledger::load(request).await?, location, files).await?,
+        Tracking::Files => by_name(ctx, request, Ledger::load(request).await?, location, files, waiting).await?,
     };
     Ok((Some(Draft(Arc::new(pending))), unread))
 }
 
 /// Keeps the files that may have rows in the window.
 fn by_watermark(request: &PlanRequest, ledger: Ledger, mut files: Vec<FileInfo>) -> (Pending, Vec<FileInfo>) {
-    let after = request.window.as_ref().and_then(|window| window.after);
+    let after = request.window.as_ref().and_then(|window| window.after).max(request.read_through);
+    let count = files.len();
     let listed = Some(files.iter().map(|file| file.name.clone()).collect());
     let mut unread = Entries::new();
     files.retain(|file| match ledger.get(&file.name).filter(|entry| entry.is_for(file)) {
@@ -122,7 +126,7 @@ fn by_watermark(request: &PlanRequest, ledger: Ledger, mut files: Vec<FileInfo>)
             true
         }
     });
-    (Pending { ledger, unread, listed, ..Pending::default() }, files)
+    (Pending { ledger, unread, listed, skips_files: files.len() < count, ..Pending::default() }, files)
 }
 
 /// Keeps the files that were never loaded.
@@ -132,6 +136,7 @@ async fn by_name(
     ledger: Ledger,
     location: Option<&Location>,
     mut files: Vec<FileInfo>,
+    waiting: &[FileInfo],
 ) -> Result<(Pending, Vec<FileInfo>)> {
     files.retain(|file| !ledger.get(&file.name).is_some_and(|entry| entry.is_for(file)));
 
@@ -160,12 +165,29 @@ async fn by_name(
         OnFileChange::Reload => {}
     }
 
+    if request.files_in_order {
+        let unloaded = waiting.iter().filter(|file| ledger.get(&file.name).is_none());
+        if let Some(first) = unloaded.min_by_key(|file| names::sort_key(&file.name)) {
+            hold_back_after(ctx, first, &mut files);
+        }
+    }
+
     // An empty file may be one that is about to be written, so it is never recorded, and takes no place in a step.
     let with_content = || files.iter().enumerate().filter(|(_, file)| file.size > 0);
     let cut = request.most_files.and_then(|most| with_content().nth(most.max(1))).map(|(index, _)| index);
     files.truncate(cut.unwrap_or(files.len()));
     let unread = entries_of(ctx, location, files.iter().filter(|file| file.size > 0).cloned().collect()).await?;
-    Ok((Pending { ledger, unread, touched, listed: None, more: cut.is_some() }, files))
+    Ok((Pending { ledger, unread, touched, more: cut.is_some(), ..Pending::default() }, files))
+}
+
+/// Leaves the files that follow `first` for a later run, where they would be undone by it.
+fn hold_back_after(ctx: &Context, first: &FileInfo, files: &mut Vec<FileInfo>) {
+    let limit = names::sort_key(&first.name);
+    let later: Vec<_> = files.extract_if(.., |file| names::sort_key(&file.name) > limit).map(|it| it.name).collect();
+    if !later.is_empty() {
+        let (first, later) = (&first.name, listing::some_of(&later));
+        ctx.warn_as(codes::FILE_WAITS, format!("{first} is younger than `source.min_age`, and holds back {later}"));
+    }
 }
 
 /// The entries of `files`, with the hash of their content if they are local.
@@ -199,7 +221,16 @@ fn content_hash(ctx: &Context, location: Location, file: &FileInfo) -> Result<u1
     }
 }
 
+/// The `reading` under which the ledger in `cursor` was written, if it has one.
+pub(crate) fn reading_of(cursor: &Cursor) -> Option<String> {
+    Header::deserialize(&cursor.data).ok().map(|header| header.reading)
+}
+
 impl Draft {
+    pub(crate) fn skips_files(&self) -> bool {
+        self.0.skips_files
+    }
+
     pub(crate) fn advance(&self, finish: &Finish<'_>) -> Result<Next> {
         // Its file would be recorded as having no row in the window, and the rows of later steps would be lost.
         if let Some(split) = finish.plan.splits.iter().find(|split| split.file.is_none()) {

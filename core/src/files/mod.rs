@@ -8,6 +8,7 @@
 mod compression;
 pub(crate) mod ledger;
 mod listing;
+pub(crate) mod names;
 mod pattern;
 mod reader;
 mod segment;
@@ -136,7 +137,7 @@ impl FileSet {
         if version::is_alone(&file.version) { self.path.clone() } else { self.root().join(&file.name) }
     }
 
-    /// The files that are old enough, by name. A file or folder that does not exist is an error. The folders that the
+    /// The files that are old enough, by name, in which runs of digits compare by value. A file or folder that does not exist is an error. The folders that the
     /// pipeline itself writes are left out.
     ///
     /// It warns of files that are too young. In a source's `plan`, use [`list_for`](Self::list_for).
@@ -162,7 +163,7 @@ impl FileSet {
         if files.is_empty() && glob.is_some() {
             ctx.warn(format!("no file matches {}", self.path));
         }
-        files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        files.sort_by_cached_key(|file| names::sort_key(&file.name));
         if let Some(min_age) = self.min_age {
             plan.waiting = listing::take_young(ctx, &mut files, min_age);
         }

@@ -16,11 +16,11 @@ use tracing::Instrument;
 pub use builder::PipelineBuilder;
 pub use options::{MaintainOptions, MaintainReport, SetStateOptions, StateSummary};
 
-use crate::config::PipelineConfig;
+use crate::config::{OnWarning, PipelineConfig};
 use crate::context::DEFAULT_MEMORY;
 use crate::engine::{self, Engine, Look, Preview, RunOptions};
 use crate::sink::CleanRequest;
-use crate::{Context, Observer, Report, Result, Status, codes};
+use crate::{Context, Notice, Observer, Report, Result, Status, codes};
 
 /// A checked pipeline, ready to run any number of times.
 ///
@@ -107,8 +107,8 @@ impl Pipeline {
         self
     }
 
-    /// Does `work` on the engine's threads. Returns its warnings too, and keeps secrets out of both.
-    async fn perform<T, F>(&self, work: impl FnOnce(Context, Arc<Engine>) -> F) -> (Result<T>, Vec<String>)
+    /// Does `work` on the engine's threads. Returns the warnings that are not ignored too, and keeps secrets out of both.
+    async fn perform<T, F>(&self, work: impl FnOnce(Context, Arc<Engine>) -> F) -> (Result<T>, Vec<Notice>)
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
@@ -125,8 +125,10 @@ impl Pipeline {
         let _cancel_if_dropped = token.drop_guard();
         let span = tracing::info_span!("pipeline", name = config.name);
         let result = engine::spawn(work(ctx.clone(), self.engine.clone()).instrument(span)).await;
-        let warnings = ctx.warnings().iter().map(|warning| config.redact(warning)).collect();
-        (result.map_err(|error| error.map_text(|text| config.redact(text))), warnings)
+        let mut notices = ctx.notices();
+        notices.retain(|notice| config.on_warning.get(&notice.code) != Some(&OnWarning::Ignore));
+        notices.iter_mut().for_each(|notice| notice.message = config.redact(&notice.message));
+        (result.map_err(|error| error.map_text(|text| config.redact(text))), notices)
     }
 
     /// Loads what is new.
@@ -138,9 +140,9 @@ impl Pipeline {
     /// Like [`run`](Self::run), with options. A failure is in [`Report::error`], beside whatever was done before it.
     pub async fn run_with(&self, options: RunOptions) -> Report {
         let (name, started) = (&self.config().name, Instant::now());
-        let mut report =
-            Report { pipeline: name.clone(), dry_run: options.dry_run, exactly_once: true, ..Report::default() };
-        let (outcome, warnings) = self
+        let begun = Report { dry_run: options.dry_run, exactly_once: true, ..Report::begin(name) };
+        let mut report = begun.clone();
+        let (outcome, notices) = self
             .perform(|ctx, engine| async move {
                 let outcome = engine::run(&ctx, &engine, &options, &mut report).await;
                 Ok(Report {
@@ -149,11 +151,13 @@ impl Pipeline {
                 })
             })
             .await;
-        let mut report = outcome.unwrap_or_else(|error| Report::failed(name, error));
-        warnings.iter().for_each(|warning| tracing::warn!(pipeline = name, "{warning}"));
+        let mut report = outcome.unwrap_or_else(|error| Report { error: Some(error), ..begun });
+        for Notice { code, message } in &notices {
+            tracing::warn!(pipeline = name, code, "{message}");
+        }
         report.status = if report.error.is_some() { Status::Failed } else { Status::Succeeded };
         report.seconds = (started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0;
-        Report { warnings, ..report }
+        Report { warnings: messages(&notices), notices, ..report }
     }
 
     /// Reaches the source and the target, and fails where a run would be refused. It writes nothing, and returns no rows.
@@ -167,9 +171,9 @@ impl Pipeline {
     }
 
     async fn look(&self, look: Look) -> Result<Preview> {
-        let (preview, warnings) =
+        let (preview, notices) =
             self.perform(|ctx, engine| async move { engine::preview(&ctx, &engine, look).await }).await;
-        Ok(Preview { warnings, ..preview? })
+        Ok(Preview { warnings: messages(&notices), ..preview? })
     }
 
     /// A table of the source's record layout, if it has one.
@@ -188,7 +192,7 @@ impl Pipeline {
 
     /// Compacts the target's small files in key order, and deletes the files that nothing needs any more.
     pub async fn maintain(&self, options: MaintainOptions) -> Result<MaintainReport> {
-        let (report, warnings) = self
+        let (report, notices) = self
             .perform(|ctx, engine| async move {
                 let (config, MaintainOptions { retention, dry_run }) = (&engine.config, options);
                 if !dry_run {
@@ -207,6 +211,10 @@ impl Pipeline {
                 })
             })
             .await;
-        Ok(MaintainReport { warnings, ..report? })
+        Ok(MaintainReport { warnings: messages(&notices), ..report? })
     }
+}
+
+fn messages(notices: &[Notice]) -> Vec<String> {
+    notices.iter().map(|notice| notice.message.clone()).collect()
 }

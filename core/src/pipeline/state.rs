@@ -39,13 +39,13 @@ impl Pipeline {
     where
         F: Future<Output = Result<Option<Document>>> + Send,
     {
-        let (document, warnings) = self
+        let (document, notices) = self
             .perform(|ctx, engine| async move {
                 let stored = Stored::load(&ctx, engine.owner()).await?;
                 work(ctx, engine, stored).await
             })
             .await;
-        Ok(StateSummary { warnings, ..summary(&self.config().name, document?.as_ref()) })
+        Ok(StateSummary { warnings: super::messages(&notices), ..summary(&self.config().name, document?.as_ref()) })
     }
 
     /// The state now. State that can be read, but that a run would refuse, comes with a warning.

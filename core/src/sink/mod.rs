@@ -51,6 +51,12 @@ pub trait Sink: Send + Sync {
     /// It ignores cancellation, and refuses a [`WriteKind`] that it does not know.
     async fn commit(&self, ctx: &Context, commit: &Commit) -> Result<()>;
 
+    /// [`commit`](Self::commit), which the engine calls through this. A sink whose target has numbered versions returns
+    /// the one that it made, for the report.
+    async fn commit_versioned(&self, ctx: &Context, commit: &Commit) -> Result<Option<u64>> {
+        self.commit(ctx, commit).await.map(|()| None)
+    }
+
     /// Removes staged data that will never be committed. The default leaves it.
     async fn discard(&self, _ctx: &Context, _receipts: &[Receipt]) -> Result<()> {
         Ok(())
@@ -111,6 +117,8 @@ pub struct Target {
     pub has_rows: bool,
     /// How many, if that is known without reading them.
     pub rows: Option<u64>,
+    /// Its version, if it numbers them.
+    pub version: Option<u64>,
     /// How much state it can carry.
     pub state_support: StateSupport,
     /// The state document that the pipeline last committed.
@@ -122,6 +130,8 @@ pub struct Target {
     pub other_pipelines: Vec<String>,
     /// Its properties.
     pub properties: BTreeMap<String, String>,
+    /// The columns that have a default, each with its SQL. The engine refuses to write rows that lack one of them.
+    pub defaults: BTreeMap<String, String>,
     /// It has a change feed, so an edit must also [stage its changes](Editor::stage_changes).
     pub records_changes: bool,
     /// It refuses to change or remove a row.

@@ -83,6 +83,10 @@ pub struct PlanRequest {
     pub settled: Value,
     /// Under [`Tracking::Files`], what to do about a loaded file that has changed.
     pub(crate) on_file_change: OnFileChange,
+    /// Under [`Tracking::Files`], a file must not be loaded before one that precedes it by name.
+    pub(crate) files_in_order: bool,
+    /// A file that was read holds nothing new up to here, even if the window starts lower for a file that was not.
+    pub(crate) read_through: Option<Mark>,
     /// Under [`Tracking::Files`], the most files to take in one pass.
     pub(crate) most_files: Option<usize>,
     /// Stands for how the watermark is read. A ledger that was written under another is void.
@@ -185,7 +189,7 @@ impl Plan {
         location: Option<&Location>,
         files: Vec<FileInfo>,
     ) -> Result<Vec<FileInfo>> {
-        let (draft, unread) = ledger::select(ctx, request, location, files).await?;
+        let (draft, unread) = ledger::select(ctx, request, location, files, &self.waiting).await?;
         self.ledger = draft;
         Ok(unread)
     }

@@ -24,9 +24,13 @@ pub struct Split {
     pub file: Option<FileInfo>,
     /// Where it stands among the source's rows, if that is the same on every run. It orders tied changes.
     pub position: Option<Position>,
+    /// How many rows of its file come before it, if that is known. A row then has the same number however the file is
+    /// cut into splits.
+    pub first_row: Option<u64>,
 }
 
-/// Rows are ordered by `name`, then `offset`, then their order in the split.
+/// Rows are ordered by `name`, then `offset`, then their order in the split. Runs of digits in a name compare by
+/// value.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Position {
@@ -39,7 +43,7 @@ pub struct Position {
 impl Split {
     /// A split with no data.
     pub fn new(label: impl Into<String>) -> Self {
-        Self { label: label.into(), data: Value::Null, bytes: None, file: None, position: None }
+        Self { label: label.into(), data: Value::Null, bytes: None, file: None, position: None, first_row: None }
     }
 
     /// A part of `file` that starts at `offset`, ordered by file name and then row. Its size is that of the file.
@@ -71,6 +75,13 @@ impl Split {
     #[must_use]
     pub fn with_position(mut self, name: impl Into<String>, offset: u64) -> Self {
         self.position = Some(Position { name: name.into(), offset });
+        self
+    }
+
+    /// Sets [`first_row`](Self::first_row).
+    #[must_use]
+    pub fn with_first_row(mut self, rows_before: u64) -> Self {
+        self.first_row = Some(rows_before);
         self
     }
 

@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::WaitingFile;
 use crate::source::Tracking;
 use crate::store::StoredState;
 use crate::{Error, Result};
 
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub(crate) struct Document {
@@ -42,6 +43,12 @@ pub(crate) struct Document {
     pub cursor: Option<StoredCursor>,
     pub remembered: Option<Attachment>,
     pub remembered_rows: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<WaitingFile>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged_columns: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub settled: Value,
     /// Of the JSON of this document with an empty checksum.
     pub checksum: String,
 }

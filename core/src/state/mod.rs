@@ -12,8 +12,10 @@ mod progress;
 mod refusals;
 pub(crate) mod remembered;
 mod stored;
+mod waiting;
 
 pub(crate) use document::Document;
 pub(crate) use progress::Progress;
 pub(crate) use refusals::{RECOVERY_HINT, REDEFINE_HINT, check_definition, check_identity, store_needed};
 pub(crate) use stored::{Author, Owner, Stored};
+pub(crate) use waiting::WaitingFile;

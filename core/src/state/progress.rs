@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
+use serde_json::Value;
 
+use super::WaitingFile;
 use super::remembered::Remembered;
 use crate::source::Cursor;
 use crate::watermark::Mark;
@@ -23,4 +25,10 @@ pub(crate) struct Progress {
     pub floor: Option<Mark>,
     pub cursor: Option<Cursor>,
     pub remembered: Arc<Remembered>,
+    /// The files that the mark has passed without reading them.
+    pub waiting: Vec<WaitingFile>,
+    /// The lower-case columns that a merge has had values for, if that is known.
+    pub merged_columns: Option<Vec<String>>,
+    /// What the source has [settled](crate::source::Plan::settled).
+    pub settled: Value,
 }

@@ -13,6 +13,17 @@ pub(crate) const RECOVERY_HINT: &str =
 /// The hint of every refusal that a changed watermark causes.
 pub(crate) const REDEFINE_HINT: &str = "change it back; or give the mark in the new terms with `highwater state set FILE VALUE`; or reload with `--full-refresh`";
 
+/// [`RECOVERY_HINT`], for a pipeline that may have no mark to set.
+pub(super) fn recovery_hint(tracking: Tracking) -> &'static str {
+    match tracking {
+        Tracking::Files => {
+            "reload the target with `--full-refresh`; or forget the loaded files with `highwater state reset FILE`, \
+             move them out of the source, and run with `--allow-existing`"
+        }
+        _ => RECOVERY_HINT,
+    }
+}
+
 pub(crate) fn store_needed() -> Error {
     Error::config("the target cannot carry state").with_hint("set `load.watermark_store`")
 }

@@ -1,21 +1,23 @@
 //! The loaded rows that a later window will see again, and their stored form.
 
+use arrow::datatypes::Fields;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::fingerprint::Fingerprint;
+use super::order;
 use crate::watermark::Mark;
 use crate::{Error, Result, wire};
 
 /// The version of the layout, and of the fingerprints and orders in it.
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub(crate) struct Remembered {
     /// For an append: a multiset, sorted by mark and fingerprint.
     pub rows: Vec<RememberedRow>,
-    /// The lists of lower-case columns that those fingerprints cover.
-    pub column_lists: Vec<Vec<String>>,
+    /// How the source was read when those fingerprints were taken.
+    pub bases: Vec<Basis>,
     /// For a merge: the latest change to each key, or under `on_match: ignore` the earliest, sorted by key.
     pub keys: Vec<RememberedKey>,
     /// The lower-case columns of those keys, sorted.
@@ -24,11 +26,24 @@ pub(crate) struct Remembered {
     pub sequence_columns: Vec<String>,
 }
 
+/// What some fingerprints were taken of. Under another basis, the same row may have another fingerprint.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub(crate) struct Basis {
+    /// The lower-case columns that they cover, sorted.
+    pub columns: Vec<String>,
+    /// The types of those columns, as far as they are known.
+    #[serde(with = "super::fields")]
+    pub types: Fields,
+    /// Stands for the settings by which the source was read, if they are known.
+    pub reading: Option<String>,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RememberedRow {
     pub mark: Mark,
     pub fingerprint: Fingerprint,
-    pub column_list: u32,
+    /// An index into [`Remembered::bases`].
+    pub basis: u32,
     pub count: u32,
 }
 
@@ -65,13 +80,13 @@ impl Remembered {
         self.keys.binary_search_by_key(&key, |entry| entry.key).ok().map(|index| &self.keys[index])
     }
 
-    /// Adds newly loaded rows, whose fingerprints cover `columns`.
-    pub fn add_rows(&mut self, columns: Vec<String>, rows: impl IntoIterator<Item = RememberedRow>) {
-        let column_list = self.column_lists.iter().position(|list| *list == columns).unwrap_or_else(|| {
-            self.column_lists.push(columns);
-            self.column_lists.len() - 1
+    /// Adds newly loaded rows, whose fingerprints have this basis.
+    pub fn add_rows(&mut self, basis: Basis, rows: impl IntoIterator<Item = RememberedRow>) {
+        let basis = self.bases.iter().position(|known| *known == basis).unwrap_or_else(|| {
+            self.bases.push(basis);
+            self.bases.len() - 1
         }) as u32;
-        self.rows.extend(rows.into_iter().map(|row| RememberedRow { column_list, ..row }));
+        self.rows.extend(rows.into_iter().map(|row| RememberedRow { basis, ..row }));
         self.rows.sort();
         self.rows.dedup_by(|twin, row| {
             let same = (twin.mark, twin.fingerprint) == (row.mark, row.fingerprint);
@@ -108,10 +123,10 @@ impl Remembered {
             self.key_columns.clear();
             self.sequence_columns.clear();
         }
-        for unused in (0..self.column_lists.len() as u32).rev() {
-            if self.rows.iter().all(|row| row.column_list != unused) {
-                self.column_lists.remove(unused as usize);
-                self.rows.iter_mut().filter(|row| row.column_list > unused).for_each(|row| row.column_list -= 1);
+        for unused in (0..self.bases.len() as u32).rev() {
+            if self.rows.iter().all(|row| row.basis != unused) {
+                self.bases.remove(unused as usize);
+                self.rows.iter_mut().filter(|row| row.basis > unused).for_each(|row| row.basis -= 1);
             }
         }
     }
@@ -124,12 +139,12 @@ impl Remembered {
             out.put_slice(bytes);
         }
         let mut out = Vec::new();
-        put_bytes(&mut out, &serde_json::to_vec(&(&self.column_lists, &self.key_columns, &self.sequence_columns))?);
+        put_bytes(&mut out, &serde_json::to_vec(&(&self.bases, &self.key_columns, &self.sequence_columns))?);
         out.put_u64(self.rows.len() as u64);
         for row in &self.rows {
             out.put_i128(row.mark);
             out.put_u128(row.fingerprint);
-            out.put_u32(row.column_list);
+            out.put_u32(row.basis);
             out.put_u32(row.count);
         }
         out.put_u64(self.keys.len() as u64);
@@ -148,24 +163,29 @@ impl Remembered {
 
     pub fn decode(stored: &[u8]) -> Result<Self> {
         let decoded = match stored.split_first() {
-            Some((&FORMAT, packed)) => zstd::decode_all(packed).ok().and_then(|plain| Self::parse(&plain)),
+            Some((&format @ 1..=FORMAT, packed)) => {
+                zstd::decode_all(packed).ok().and_then(|plain| Self::parse(format, &plain))
+            }
             _ => None,
         };
         decoded.ok_or_else(|| Error::state("the remembered rows are damaged, or from a newer version"))
     }
 
-    fn parse(mut input: &[u8]) -> Option<Self> {
+    fn parse(format: u8, mut input: &[u8]) -> Option<Self> {
         fn get_bytes(input: &mut &[u8]) -> Option<Vec<u8>> {
             let length = usize::try_from(input.try_get_u64().ok()?).ok()?;
             Some(input.split_off(..length)?.to_vec())
         }
-        let (column_lists, key_columns, sequence_columns) = serde_json::from_slice(&get_bytes(&mut input)?).ok()?;
-        let mut all = Self { column_lists, key_columns, sequence_columns, ..Self::default() };
+        let (bases, key_columns, sequence_columns) = match format {
+            1 => names_of_format_1(&get_bytes(&mut input)?)?,
+            _ => serde_json::from_slice(&get_bytes(&mut input)?).ok()?,
+        };
+        let mut all = Self { bases, key_columns, sequence_columns, ..Self::default() };
         for _ in 0..input.try_get_u64().ok()? {
             all.rows.push(RememberedRow {
                 mark: input.try_get_i128().ok()?,
                 fingerprint: input.try_get_u128().ok()?,
-                column_list: input.try_get_u32().ok()?,
+                basis: input.try_get_u32().ok()?,
                 count: input.try_get_u32().ok()?,
             });
         }
@@ -179,8 +199,23 @@ impl Remembered {
                 is_delete: input.try_get_u8().ok()? != 0,
             });
         }
+        if format == 1 {
+            for order in all.keys.iter_mut().flat_map(|key| [&mut key.order, &mut key.kept_order]) {
+                *order = order::migrate(order, &all.sequence_columns);
+            }
+        }
         input.is_empty().then_some(all)
     }
+}
+
+/// The bases, the key columns and the sequence columns.
+type Names = (Vec<Basis>, Vec<String>, Vec<String>);
+
+/// Format 1 has only the columns of each basis.
+fn names_of_format_1(json: &[u8]) -> Option<Names> {
+    let (lists, key_columns, sequence_columns): (Vec<Vec<String>>, _, _) = serde_json::from_slice(json).ok()?;
+    let bases = lists.into_iter().map(|columns| Basis { columns, ..Basis::default() });
+    Some((bases.collect(), key_columns, sequence_columns))
 }
 
 impl Serialize for Remembered {

@@ -7,8 +7,9 @@ use chrono::{SecondsFormat, Utc};
 
 use super::document::{Attacher, Attachment, Document, FORMAT, StoredCursor, digest};
 use super::remembered::Remembered;
-use super::{Progress, RECOVERY_HINT, refusals};
+use super::{Progress, refusals};
 use crate::config::PipelineConfig;
+use crate::files::ledger;
 use crate::plugins::Plugins;
 use crate::sink::{Commit, StateRecord, StateSupport, Target};
 use crate::source::{Cursor, Tracking};
@@ -21,6 +22,7 @@ pub(crate) struct Owner<'a> {
     pub config: &'a PipelineConfig,
     pub plugins: &'a Plugins,
     pub store: Option<&'a dyn HwmStore>,
+    pub tracking: Tracking,
 }
 
 impl Owner<'_> {
@@ -49,6 +51,9 @@ impl Owner<'_> {
             column_uses: document.column_uses.clone(),
             unwritten: document.unwritten.clone(),
             watermark_type: document.watermark_type(),
+            waiting: document.waiting.clone(),
+            merged_columns: document.merged_columns.clone(),
+            settled: document.settled.clone(),
             ..Progress::default()
         };
         if let (Some(text), Some(name)) = (&document.mark, &progress.watermark_type) {
@@ -63,7 +68,15 @@ impl Owner<'_> {
             progress.cursor = Some(Cursor { position: position.clone(), data: data.clone(), segments });
         }
         if let Some(attachment) = &document.remembered {
-            progress.remembered = Arc::new(Remembered::decode(&self.fetch(ctx, attachment).await?)?);
+            let mut remembered = Remembered::decode(&self.fetch(ctx, attachment).await?)?;
+            if document.format == 1 {
+                // It kept the types that the target does not fix, and the ledger of a file source has the settings.
+                for basis in &mut remembered.bases {
+                    basis.types = document.unwritten.clone();
+                    basis.reading = progress.cursor.as_ref().and_then(ledger::reading_of);
+                }
+            }
+            progress.remembered = Arc::new(remembered);
         }
         Ok(progress)
     }
@@ -197,13 +210,14 @@ impl Stored {
         if let Some(copied) = copy.document() {
             problems.extend(refusals::disagreement(document.as_ref(), copied));
         }
-        Ok(Self { target, document, problem: problems.into_iter().next(), copy })
+        let problem = problems.into_iter().next().map(|error| error.with_hint(refusals::recovery_hint(owner.tracking)));
+        Ok(Self { target, document, problem, copy })
     }
 
     /// The state, unless there is none or it was reset. State that cannot be trusted is an error.
     pub fn trusted(&self) -> Result<Option<&Document>> {
         match &self.problem {
-            Some(problem) => Err(problem.clone().with_hint(RECOVERY_HINT)),
+            Some(problem) => Err(problem.clone()),
             None => Ok(self.document.as_ref().filter(|document| document.tracking != Tracking::None)),
         }
     }
@@ -222,7 +236,9 @@ impl Stored {
     pub async fn progress(&self, ctx: &Context, owner: Owner<'_>) -> Result<Progress> {
         let Some(document) = self.trusted()? else { return Ok(Progress::default()) };
         match owner.read(ctx, document).await {
-            Err(error) if error.kind() == ErrorKind::State => Err(error.with_hint(RECOVERY_HINT)),
+            Err(error) if error.kind() == ErrorKind::State => {
+                Err(error.with_hint(refusals::recovery_hint(owner.tracking)))
+            }
             outcome => outcome,
         }
     }
@@ -278,27 +294,31 @@ impl Stored {
             cursor,
             remembered,
             remembered_rows: progress.remembered.count(),
+            waiting: progress.waiting.clone(),
+            merged_columns: progress.merged_columns.clone(),
+            settled: progress.settled.clone(),
             checksum: String::new(),
         };
         let record = StateRecord { sequence, document: document.seal()?.into(), attachments: attacher.attached };
         Ok(Successor { document, record })
     }
 
-    /// Commits to the target, with `state` if one is given, and then copies that to the store.
+    /// Commits to the target, with `state` if one is given, and then copies that to the store. Returns the
+    /// target's version.
     pub async fn commit(
         &self,
         ctx: &Context,
         owner: Owner<'_>,
         mut commit: Commit,
         state: Option<&Successor>,
-    ) -> Result<()> {
+    ) -> Result<Option<u64>> {
         let ctx = ctx.clone().with_cancellation(Default::default());
         if let Some(state) = state
             && self.target_carries_state()
         {
             commit.state = Some(state.record.clone());
         }
-        owner.plugins.sink.commit(&ctx, &commit).await?;
+        let version = owner.plugins.sink.commit_versioned(&ctx, &commit).await?;
         if let Some(state) = state {
             match self.copy_to_store(&ctx, owner, &state.document, &state.record.document).await {
                 // The rows are in, so a lost race is no conflict that would let them be discarded.
@@ -309,7 +329,7 @@ impl Stored {
                 copied => warn_if_failed(&ctx, copied),
             }
         }
-        Ok(())
+        Ok(version)
     }
 
     /// Gives the store the trusted state, if it has an older one or none.

@@ -158,8 +158,9 @@ impl ParquetSource {
             }
         }
         let splits = pieces.iter().filter(|(piece, _)| !piece.rows.is_empty());
-        let splits =
-            splits.map(|(piece, bytes)| Split::of_file(&file, piece.rows.start).with_bytes(*bytes).with_data(piece));
+        let splits = splits.map(|(piece, bytes)| {
+            Split::of_file(&file, piece.rows.start).with_first_row(piece.rows.start).with_bytes(*bytes).with_data(piece)
+        });
         Ok((self.columns(&file, &reader).0, splits.collect::<Result<_>>()?))
     }
 }

@@ -129,6 +129,17 @@ fn the_reference_is_current() {
 }
 
 #[test]
+fn the_page_of_warnings_lists_every_code_once() {
+    const TABLE: &str = "| Code | Meaning |\n|---|---|\n";
+    let codes = highwater::WarningCode::all();
+    let page = std::fs::read_to_string(repository().join("docs/warnings.md")).unwrap();
+    let rows: String = codes.iter().map(|code| format!("| `{}` | {} |\n", code.name(), code.meaning())).collect();
+
+    assert!(codes.is_sorted_by(|a, b| a.name() < b.name()), "two warnings share a code: {rows}");
+    assert_snapshot("docs/warnings.md", &format!("{}{TABLE}{rows}", page.split(TABLE).next().unwrap()));
+}
+
+#[test]
 fn the_published_schema_is_current() {
     let schema = Project::new().cli(&["schema"]).ok().json();
     crate::support::assert_snapshot("docs/pipeline.schema.json", &format!("{schema:#}\n"));

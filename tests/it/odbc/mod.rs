@@ -17,6 +17,7 @@ macro_rules! test_on {
 }
 
 mod connecting;
+mod current_rows;
 mod cursors;
 mod database;
 mod errors;

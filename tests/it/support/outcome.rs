@@ -83,6 +83,18 @@ impl Outcome {
         self.report()["rows"][count].as_u64().unwrap()
     }
 
+    /// One of the report's `target` numbers.
+    #[track_caller]
+    pub fn target(&self, name: &str) -> u64 {
+        self.report()["target"][name].as_u64().unwrap()
+    }
+
+    /// The codes of the report's warnings.
+    #[track_caller]
+    pub fn codes(&self) -> Vec<&str> {
+        self.report()["notices"].as_array().unwrap().iter().map(|notice| notice["code"].as_str().unwrap()).collect()
+    }
+
     #[track_caller]
     pub fn committed(&self) -> bool {
         self.report()["committed"].as_bool().unwrap()

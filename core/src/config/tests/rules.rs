@@ -63,7 +63,6 @@ fn writes_that_would_lose_rows_or_do_nothing_are_refused_by_name() {
         (CHANGES, "mode: append", ["cdc", "write.mode: merge"]),
         (CHANGES, "match_keys: id, on_match: ignore", ["cdc", "write.on_match"]),
         (CHANGES, "match_keys: id, on_no_match_target: ignore", ["cdc", "on_no_match_target"]),
-        ("", "mode: merge", ["merge", "match_keys"]),
         ("", "on_match: ignore", ["on_match", "overwrite"]),
         ("", "match_keys: [id, id]", ["match_keys", "twice"]),
         ("", &format!("{soft}, soft_delete_column: id"), ["soft_delete_column", "match_keys"]),
@@ -71,7 +70,6 @@ fn writes_that_would_lose_rows_or_do_nothing_are_refused_by_name() {
     ] {
         project.refuses(&pipeline(load, write), &["line 4", words[0], words[1]]);
     }
-    project.refuses(&pipeline(CHANGES, ""), &["line 3", "match_keys"]);
 }
 
 #[test]

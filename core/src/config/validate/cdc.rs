@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::Result;
 use crate::cdc::CdcPreset;
 use crate::config::{LoadMode, PipelineConfig};
+use crate::plugins::OPERATION_EXPRESSION;
 use crate::registry::{self, PluginKind};
+use crate::{Result, expression};
 
 impl PipelineConfig {
     /// Returns the preset, if there is one.
@@ -30,14 +31,27 @@ impl PipelineConfig {
             ("load.cdc.ignore_value", &cdc.ignore_value),
         ];
         let values: Vec<_> = lists.iter().flat_map(|(key, all)| all.iter().map(|value| (*key, value.trim()))).collect();
-        let Some(name) = &cdc.preset else {
-            if cdc.operation_column.is_none() {
-                self.refuse(&["load.cdc"], "`load.cdc` has neither `preset` nor `operation_column`", choose)?;
+        let operation = match (&cdc.operation_column, &cdc.operation_expression) {
+            (None, None) => None,
+            (Some(_), None) => Some("load.cdc.operation_column"),
+            (None, Some(sql)) => {
+                let checked = expression::engine().and_then(|engine| engine.columns(sql));
+                checked.map_err(|error| self.blame(OPERATION_EXPRESSION, &error))?;
+                Some(OPERATION_EXPRESSION)
             }
-            return self.check_operation_column(&values).map(|()| None);
+            (Some(_), Some(_)) => {
+                let message = format!("`load.cdc.operation_column` does not go with `{OPERATION_EXPRESSION}`");
+                return self.refuse(&[OPERATION_EXPRESSION], message, "keep one of the two").map(|()| None);
+            }
         };
-        let column = cdc.operation_column.as_ref().map(|_| "load.cdc.operation_column");
-        if let Some(key) = column.or(values.first().map(|(key, _)| *key)) {
+        let Some(name) = &cdc.preset else {
+            match operation {
+                Some(key) => self.check_operation(key, &values)?,
+                None => self.refuse(&["load.cdc"], "`load.cdc` has neither `preset` nor `operation_column`", choose)?,
+            }
+            return Ok(None);
+        };
+        if let Some(key) = operation.or(values.first().map(|(key, _)| *key)) {
             let hint = "a preset knows its operation column and its values: keep one of the two";
             self.refuse(&[key], format!("`load.cdc.preset` does not go with `{key}`"), hint)?;
         }
@@ -46,9 +60,8 @@ impl PipelineConfig {
         registry::preset(plugin.name()).map(Some)
     }
 
-    /// `values` are the mapped values, each with its key.
-    fn check_operation_column(&self, values: &[(&str, &str)]) -> Result<()> {
-        let key = "load.cdc.operation_column";
+    /// `key` gives each row's operation. `values` are the mapped values, each with its key.
+    fn check_operation(&self, key: &str, values: &[(&str, &str)]) -> Result<()> {
         if !self.has_watermark() {
             let message = format!("`{key}` needs `load.watermark_column` or `load.watermark_expression`");
             self.refuse(&[key], message, "name the column that tells which changes are new, and orders them")?;

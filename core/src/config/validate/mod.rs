@@ -7,10 +7,10 @@ mod write;
 use std::collections::HashSet;
 
 use super::layers::outside_target;
-use super::{Cdc, LoadMode, PipelineConfig};
+use super::{Cdc, LoadMode, PipelineConfig, did_you_mean, nearest, same_word};
 use crate::cdc::CdcPreset;
 use crate::registry::{self, PluginKind};
-use crate::{Error, Result, expression};
+use crate::{Error, Result, WarningCode, expression};
 
 const LEAST_MEMORY: usize = 1 << 20;
 
@@ -42,7 +42,8 @@ impl PipelineConfig {
             Some(owner) => self.clear_watermark(&owner, &mut warnings)?,
             None => self.check_watermark(&mut warnings)?,
         }
-        self.check_write(preset.is_some_and(|preset| preset.source_has_keys()), &mut warnings)?;
+        self.check_write(&mut warnings)?;
+        self.check_on_warning()?;
         self.check_transform()?;
         Ok(warnings)
     }
@@ -79,6 +80,22 @@ impl PipelineConfig {
         if let Some(bytes @ ..LEAST_MEMORY) = self.runtime.memory {
             let message = format!("`runtime.memory` is {bytes} bytes, and the least is 1MiB");
             self.refuse(&["runtime.memory"], message, "write it with a unit, like `512MiB`")?;
+        }
+        Ok(())
+    }
+
+    fn check_on_warning(&mut self) -> Result<()> {
+        let codes: Vec<_> = WarningCode::all().iter().map(WarningCode::name).collect();
+        for (written, action) in std::mem::take(&mut self.on_warning) {
+            let Some(code) = codes.iter().find(|code| same_word(code, &written)) else {
+                let guess = did_you_mean(nearest(&written, codes.iter().copied()));
+                return self.refuse(
+                    &[&format!("on_warning.{written}"), "on_warning"],
+                    format!("`on_warning` names `{written}`, which is not the code of a warning"),
+                    format!("{guess}A run shows the code of each of its warnings"),
+                );
+            };
+            self.on_warning.insert((*code).to_owned(), action);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::config::{LoadMode, OnDelete, OnMatch, OnNoMatchSource, OnNoMatchTarget, PipelineConfig, WriteMode};
 
 impl PipelineConfig {
-    pub(super) fn check_write(&self, source_has_keys: bool, warnings: &mut Vec<String>) -> Result<()> {
+    pub(super) fn check_write(&self, warnings: &mut Vec<String>) -> Result<()> {
         let (write, mode) = (&self.write, self.write_mode());
         let written_mode = format!("`write.mode: {}`", spelling(mode));
         let is_cdc = self.load.mode == LoadMode::Cdc;
@@ -40,9 +40,8 @@ impl PipelineConfig {
                 self.refuse(&[key], format!("`{key}` does not go with {written_mode}"), hint)?;
             }
         }
-        if mode == WriteMode::Merge && write.match_keys.is_empty() && !source_has_keys {
-            let keys = ["write.match_keys", "write.mode", "load.mode"];
-            self.refuse(&keys, "a merge needs `write.match_keys`", "list the columns that identify a row")?;
+        if mode != WriteMode::Merge && self.load.current_rows.is_some() {
+            warnings.push(format!("`load.current_rows` has no effect with {written_mode}"));
         }
         if mode != WriteMode::Merge && !write.match_keys.is_empty() {
             warnings.push(format!("`write.match_keys` has no effect with {written_mode}"));

@@ -80,12 +80,11 @@ pub(super) fn decide(rules: &MergeRules, append_only: bool, changes: &Changes, w
     let mut decider = Decider { rules, append_only, changes, decided };
     for winner in winners {
         let key = if needs_key(winner) { hashes.next() } else { None };
-        let known = key.and_then(|key| memory.remembered.find_key(key));
-        let is_older = known.is_some_and(|known| order::is_older(changes.order(winner.row), &known.order));
-        let is_repeat =
-            !memory.replay && known.is_some_and(|known| Some(known.fingerprint) == changes.fingerprint(winner.row));
-        decider.decided.already_loaded += u64::from(is_repeat);
-        let candidate = Candidate { winner, key, mark: mark_above_floor(winner), known, is_older, is_repeat };
+        let mut candidate = decider.meet(winner, key, mark_above_floor(winner));
+        if rules.fold.current_rows {
+            decider.let_win(&mut candidate);
+        }
+        decider.decided.already_loaded += u64::from(candidate.is_repeat && changes.is_counted(winner.row));
         match rules.fold.pick {
             Pick::Earliest => decider.keep_earliest(candidate),
             _ => decider.keep_latest(candidate),
@@ -117,6 +116,21 @@ pub(super) fn check_ties(ctx: &Context, changes: &Changes, winners: &[Winner]) -
     Ok(())
 }
 
+/// Warns of a change that has NULL in every key column. All such changes count as one row, and a delete finds none.
+pub(super) fn warn_of_null_key(ctx: &Context, changes: &Changes, decided: &Decided) {
+    // NULL sorts first.
+    let Some(&Decision { row, .. }) = decided.decisions.first() else { return };
+    if !changes.lacks_key(row) || !changes.is_counted(row) {
+        return;
+    }
+    let what = match changes.is_delete(row) {
+        true => "a delete has NULL in every key column, so the row that it means stays in the target",
+        false => "rows have NULL in every key column, so they count as one row, and all but the latest are lost",
+    };
+    let key = changes.describe_key(row);
+    ctx.warn_as(codes::NULL_KEY, format!("{what} ({key}); check `write.match_keys`"));
+}
+
 struct Decider<'a> {
     rules: &'a MergeRules,
     append_only: bool,
@@ -124,7 +138,33 @@ struct Decider<'a> {
     decided: Decided,
 }
 
-impl Decider<'_> {
+impl<'a> Decider<'a> {
+    /// Compares a winner with what is remembered of its key.
+    fn meet(&self, winner: &'a Winner, key: Option<Fingerprint>, mark: Option<Mark>) -> Candidate<'a> {
+        let memory = &self.rules.memory;
+        let known = key.and_then(|key| memory.remembered.find_key(key));
+        let is_older = known.is_some_and(|known| order::is_older(self.changes.order(winner.row), &known.order));
+        let is_known = known.is_some_and(|known| Some(known.fingerprint) == self.changes.fingerprint(winner.row));
+        Candidate { winner, key, mark, known, is_older, is_repeat: is_known && !memory.replay }
+    }
+
+    /// A current row is the latest for having just been read. Its watermark may well have gone back: a long transaction
+    /// stamps it with its start, clocks repeat an hour, and a stamp in the future gets corrected.
+    fn let_win(&self, candidate: &mut Candidate) {
+        let (Some(known), row) = (candidate.known, candidate.winner.row) else { return };
+        candidate.is_older = false;
+        if self.rules.fold.pick == Pick::Earliest {
+            return;
+        }
+        // The same values may have passed `transform.where` then, and fail it now.
+        candidate.is_repeat &= known.is_delete == self.changes.is_delete(row);
+        if !candidate.is_repeat {
+            candidate.known = None;
+            // It takes the known change's place even if it is too old to stay remembered.
+            candidate.mark = mark_of(self.changes.order(row));
+        }
+    }
+
     fn ask(&mut self, row: u32, action: Action) {
         self.decided.decisions.push(Decision { row, action });
     }

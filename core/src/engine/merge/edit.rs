@@ -1,8 +1,6 @@
 //! Turning decisions and hits into rows to remove, rows to stage, and entries of the change feed.
 
-use std::sync::Arc;
-
-use arrow::array::{RecordBatch, StringArray};
+use arrow::array::{Array, RecordBatch};
 use futures::TryStreamExt;
 
 use super::MergeJob;
@@ -12,9 +10,9 @@ use super::probe::Hit;
 use crate::config::{OnMatch, OnNoMatchSource, OnNoMatchTarget};
 use crate::engine::batches::{self, BATCH_ROWS};
 use crate::engine::runner::Worker;
-use crate::engine::stager::Stager;
-use crate::sink::{CHANGE_TYPE_COLUMN, Part, Receipt};
-use crate::{Context, Error, Result, TargetCounts};
+use crate::engine::stager::{ChangeType, Feed, Stager};
+use crate::sink::{Part, Receipt};
+use crate::{Context, Error, Result, TargetCounts, types};
 
 /// What happens to one row of the target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,7 +43,7 @@ pub(super) struct Editing<'a> {
     /// One for each decision.
     matches: Vec<Match>,
     rows: Stager,
-    feed: Option<Stager>,
+    feed: Option<Feed>,
     pub counts: TargetCounts,
 }
 
@@ -65,7 +63,7 @@ impl<'a> Editing<'a> {
             decisions,
             matches: vec![Match::default(); decisions.len()],
             rows: Stager::new(worker, ctx, &job.destination),
-            feed: job.records_changes.then(|| Stager::new(worker, ctx, &job.destination).of_changes()),
+            feed: job.records_changes.then(|| Feed::new(worker, ctx, &job.destination)),
             counts: TargetCounts::default(),
         }
     }
@@ -103,14 +101,22 @@ impl<'a> Editing<'a> {
             }
             edits.extend(edit.map(|edit| (*hit, edit)));
         }
-        let needs_old_row = |(_, edit): &&(Hit, Edit)| self.feed.is_some() || matches!(edit, Edit::SetFlag(_));
-        let read: Vec<_> = edits.iter().filter(needs_old_row).map(|(hit, edit)| (hit.position, *edit)).collect();
+        let read = edits.iter().filter(|(_, edit)| self.needs_old_row(*edit));
+        let read: Vec<_> = read.map(|(hit, edit)| (hit.position, *edit)).collect();
         let unchanged = if read.is_empty() { Vec::new() } else { self.with_old_rows(part, &read).await? };
 
         let mut positions = Vec::with_capacity(edits.len());
         for (hit, edit) in edits {
+            if unchanged.binary_search(&hit.position).is_ok() {
+                self.counts.unchanged += 1;
+                continue;
+            }
+            positions.push(hit.position);
             let deletes = match edit {
-                Edit::Replace(key) => self.decisions[key as usize].action == Action::UpsertFlagged && !hit.flagged,
+                Edit::Replace(key) => {
+                    self.matches[key as usize].replaces += 1;
+                    self.decisions[key as usize].action == Action::UpsertFlagged && !hit.flagged
+                }
                 Edit::Remove => true,
                 Edit::SetFlag(deleted) => deleted,
             };
@@ -119,14 +125,17 @@ impl<'a> Editing<'a> {
             } else {
                 self.counts.updated += 1;
             }
-            if unchanged.binary_search(&hit.position).is_err() {
-                positions.push(hit.position);
-                if let Edit::Replace(key) = edit {
-                    self.matches[key as usize].replaces += 1;
-                }
-            }
         }
         Ok(positions)
+    }
+
+    fn needs_old_row(&self, edit: Edit) -> bool {
+        let rules = &self.job.rules;
+        match edit {
+            Edit::Replace(_) => self.feed.is_some() || rules.skips_equal_rows || !rules.protected.is_empty(),
+            Edit::Remove => self.feed.is_some(),
+            Edit::SetFlag(_) => true,
+        }
     }
 
     /// For each hit with a key, whether its change is older. Empty unless the merge goes by the target's watermarks.
@@ -137,48 +146,73 @@ impl<'a> Editing<'a> {
         stored_order.are_older(self.worker, self.ctx, &self.job.destination.snapshot, part, self.values, &pairs).await
     }
 
-    /// Stages the rows whose flag changes, and the feed's entries. Returns the positions of rows that an update would leave
-    /// as they are, which a feed must not record.
+    /// Does what takes the old rows of `edits`. Returns the positions of those that an update would leave as they are.
     async fn with_old_rows(&mut self, part: &Part, edits: &[(u64, Edit)]) -> Result<Vec<u64>> {
         let positions: Vec<_> = edits.iter().map(|(position, _)| *position).collect();
         let editor = self.worker.plugins.editor()?;
         let mut stream =
             editor.read(self.ctx, &self.job.destination.snapshot, part, self.values.schema(), Some(&positions)).await?;
-        let (mut rest, mut unchanged) = (edits, Vec::new());
+        let mut rest = edits;
+        let mut unchanged = Vec::new();
         while let Some(old) = self.ctx.until_cancelled(stream.try_next()).await?? {
             let edits = rest.split_off(..old.num_rows()).ok_or_else(wrong_count)?;
-            let (mut removed, mut replaced, mut keys, mut reflagged, mut flags) =
-                (vec![], vec![], vec![], vec![], vec![]);
+            let mut removed = Vec::new();
+            let mut replaced = Vec::new();
+            let mut reflagged = Vec::new();
             for (row, (_, edit)) in (0_u32..).zip(edits) {
                 match *edit {
                     Edit::Remove => removed.push(row),
-                    Edit::Replace(key) => {
-                        replaced.push(row);
-                        keys.push(key);
-                    }
-                    Edit::SetFlag(deleted) => {
-                        reflagged.push(row);
-                        flags.push(deleted);
-                    }
+                    Edit::Replace(key) => replaced.push((row, key)),
+                    Edit::SetFlag(deleted) => reflagged.push((row, deleted)),
                 }
             }
-            if let Some(flag) = &self.job.rules.flag {
-                let before = batches::take(&old, reflagged)?;
-                let after = flag.apply(&before, flags.into_iter())?;
-                self.record("update_preimage", &before).await?;
-                self.record("update_postimage", &after).await?;
-                self.rows.push(after).await?;
-            }
-            let new = self.new_rows(&keys)?;
-            let same = row_equality(&old, &new)?;
-            let (equal, changed): (Vec<_>, Vec<_>) =
-                (0_u32..).zip(replaced).partition(|(new, old)| same(*old as usize, *new as usize));
-            unchanged.extend(equal.into_iter().map(|(_, old)| edits[old as usize].0));
-            self.record("update_preimage", &batches::take(&old, changed.iter().map(|(_, old)| *old))?).await?;
-            self.record("update_postimage", &batches::take(&new, changed.iter().map(|(new, _)| *new))?).await?;
-            self.record("delete", &batches::take(&old, removed)?).await?;
+            self.set_flags(&old, &reflagged).await?;
+            let equal = self.replace(&old, &replaced).await?;
+            unchanged.extend(equal.into_iter().map(|row| edits[row as usize].0));
+            self.record(ChangeType::Delete, &old, removed).await?;
         }
         if rest.is_empty() { Ok(unchanged) } else { Err(wrong_count()) }
+    }
+
+    /// Stages some rows of `old` again, each with its flag set or cleared.
+    async fn set_flags(&mut self, old: &RecordBatch, flags: &[(u32, bool)]) -> Result<()> {
+        let Some(flag) = &self.job.rules.flag else { return Ok(()) };
+        let before = batches::take(old, flags.iter().map(|(row, _)| *row))?;
+        let after = flag.apply(&before, flags.iter().map(|(_, deleted)| *deleted))?;
+        if let Some(feed) = &mut self.feed {
+            feed.record(ChangeType::UpdatePreimage, &before).await?;
+            feed.record(ChangeType::UpdatePostimage, &after).await?;
+        }
+        self.rows.push(after).await
+    }
+
+    /// Compares some rows of `old` with the decisions that replace them, and returns those that are equal.
+    async fn replace(&mut self, old: &RecordBatch, pairs: &[(u32, u32)]) -> Result<Vec<u32>> {
+        let (rows, keys): (Vec<u32>, Vec<u32>) = pairs.iter().copied().unzip();
+        self.refuse_to_blank(old, &rows)?;
+        let new = self.new_rows(&keys)?;
+        let same = row_equality(old, &new)?;
+        let (equal, changed): (Vec<u32>, Vec<u32>) =
+            (0..rows.len() as u32).partition(|pair| same(rows[*pair as usize] as usize, *pair as usize));
+        let old_rows = |pairs: &[u32]| pairs.iter().map(|pair| rows[*pair as usize]).collect::<Vec<_>>();
+        self.record(ChangeType::UpdatePreimage, old, old_rows(&changed)).await?;
+        self.record(ChangeType::UpdatePostimage, &new, changed).await?;
+        Ok(old_rows(&equal))
+    }
+
+    fn refuse_to_blank(&self, old: &RecordBatch, rows: &[u32]) -> Result<()> {
+        let has_value = |name: &&String| {
+            types::column(old, name).is_some_and(|column| rows.iter().any(|row| column.is_valid(*row as usize)))
+        };
+        let Some(name) = self.job.rules.protected.iter().find(has_value) else { return Ok(()) };
+        Err(Error::data(format!(
+            "the merge would set `{name}` to NULL where another pipeline has written it, since an update replaces the \
+             whole row, and this pipeline's rows have no such column"
+        ))
+        .with_hint(format!(
+            "load every column; or leave matching rows alone with `write.on_match: ignore`; or, if NULL is meant, put \
+             `{name}: \"NULL\"` under `transform.derive`"
+        )))
     }
 
     fn new_rows(&self, keys: &[u32]) -> Result<RecordBatch> {
@@ -190,10 +224,12 @@ impl<'a> Editing<'a> {
         }
     }
 
-    async fn record(&mut self, change_type: &str, rows: &RecordBatch) -> Result<()> {
-        let Some(feed) = &mut self.feed else { return Ok(()) };
-        let column = Arc::new(StringArray::from(vec![change_type; rows.num_rows()]));
-        feed.push(batches::with_column(rows, None, CHANGE_TYPE_COLUMN, column)?).await
+    /// Gives the feed, if there is one, some rows of `batch`.
+    async fn record(&mut self, change: ChangeType, batch: &RecordBatch, rows: Vec<u32>) -> Result<()> {
+        match &mut self.feed {
+            Some(feed) => feed.record(change, &batches::take(batch, rows)?).await,
+            None => Ok(()),
+        }
     }
 
     /// Whether a decision adds a row, once every part has been handled.
@@ -223,18 +259,14 @@ impl<'a> Editing<'a> {
         }
         if self.feed.is_some() {
             for keys in inserted.chunks(BATCH_ROWS) {
-                self.record("insert", &self.new_rows(keys)?).await?;
+                self.record(ChangeType::Insert, &self.new_rows(keys)?, (0..keys.len() as u32).collect()).await?;
             }
         }
         Ok(())
     }
 
     pub async fn finish(self, outcome: Result<()>) -> Result<Vec<Receipt>> {
-        let rows = self.rows.finish(outcome).await;
-        match self.feed {
-            Some(feed) => Ok([feed.finish(rows.clone().map(drop)).await?, rows?].concat()),
-            None => rows,
-        }
+        self.rows.finish_with(self.feed, outcome).await
     }
 }
 

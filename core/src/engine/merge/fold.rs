@@ -1,8 +1,9 @@
 //! Folding the changes to each key into the one that decides it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, make_comparator, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt8Array, make_comparator, new_null_array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Fields};
 use arrow::row::{RowConverter, Rows, SortField};
@@ -10,13 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::batches;
 use crate::state::order::differ_only_in_rank;
-use crate::types::position;
 use crate::types::text::excerpt;
+use crate::types::{self, position};
 use crate::{Error, Result};
 
 /// The columns that follow a change's values.
 const EXTRAS: [(&str, DataType); 3] = [
-    ("__highwater_delete", DataType::Boolean),
+    ("__highwater_kind", DataType::UInt8),
     ("__highwater_order", DataType::Binary),
     ("__highwater_fingerprint", DataType::Binary),
 ];
@@ -30,6 +31,31 @@ pub(crate) struct Fold {
     pub soft_deletes: bool,
     /// Warn when only the rule that a delete wins orders two changes.
     pub reports_ties: bool,
+    /// The source has each key once, with its latest values, so what was just read wins over any earlier run.
+    pub current_rows: bool,
+    pub filtered: Filtered,
+}
+
+/// What becomes of a row that fails `transform.where`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub(crate) enum Filtered {
+    /// Nothing: the target keeps what it has for its key.
+    #[default]
+    IsDropped,
+    /// It is counted as filtered, and its key leaves the target.
+    RemovesKey,
+    /// It is a change row, and becomes a delete.
+    Deletes,
+}
+
+/// What a change does to its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum ChangeKind {
+    Upsert,
+    Delete,
+    /// A delete that stands for a row which is counted as filtered, and so in no count of the merge.
+    Filtered,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
@@ -47,12 +73,21 @@ impl Fold {
         Self { keys: vec![key.to_owned()], pick: Pick::Any, ..Self::default() }
     }
 
+    /// The indices of the columns that are a key, or that have one nested in them.
+    pub fn key_holders(&self, fields: &Fields) -> Vec<usize> {
+        let holder = |key: &String| {
+            let heads = key.match_indices('.').map(|(dot, _)| &key[..dot]);
+            std::iter::once(key.as_str()).chain(heads).find_map(|name| position(fields, name))
+        };
+        BTreeSet::from_iter(self.keys.iter().filter_map(holder)).into_iter().collect()
+    }
+
     /// The key columns of `batch`. One that it lacks has had no value yet.
     pub(super) fn key_columns(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let columns = self.keys.iter().map(|key| match position(batch.schema_ref().fields(), key) {
-            Some(index) => batch.column(index).clone(),
-            None => new_null_array(&DataType::Null, batch.num_rows()),
-        });
+        let columns = self
+            .keys
+            .iter()
+            .map(|key| types::column(batch, key).unwrap_or_else(|| new_null_array(&DataType::Null, batch.num_rows())));
         let columns: Vec<ArrayRef> = columns.collect();
         let fields =
             self.keys.iter().zip(&columns).map(|(key, column)| Field::new(key, column.data_type().clone(), true));
@@ -68,13 +103,20 @@ pub(super) fn change_fields(values: &Fields) -> Fields {
 /// Rows together with what a merge must know of them.
 pub(crate) fn as_changes(
     values: &RecordBatch,
-    deletes: Vec<bool>,
+    kinds: Vec<ChangeKind>,
     orders: BinaryArray,
     fingerprints: BinaryArray,
 ) -> Result<RecordBatch> {
-    let extras: [ArrayRef; 3] = [Arc::new(BooleanArray::from(deletes)), Arc::new(orders), Arc::new(fingerprints)];
+    let kinds = UInt8Array::from_iter_values(kinds.into_iter().map(|kind| kind as u8));
+    let extras: [ArrayRef; 3] = [Arc::new(kinds), Arc::new(orders), Arc::new(fingerprints)];
     let columns = values.columns().iter().cloned().chain(extras).collect();
     Ok(RecordBatch::try_new(batches::schema(&change_fields(values.schema_ref().fields())), columns)?)
+}
+
+/// Upserts that nothing orders, and that are not remembered.
+pub(crate) fn as_unordered(values: &RecordBatch) -> Result<RecordBatch> {
+    let rows = values.num_rows();
+    as_changes(values, vec![ChangeKind::Upsert; rows], BinaryArray::new_null(rows), BinaryArray::new_null(rows))
 }
 
 /// Turns keys into bytes that sort as the keys do, NULL first.
@@ -88,7 +130,7 @@ pub(super) struct Changes {
     pub values: RecordBatch,
     pub keys: RecordBatch,
     pub encoded: Rows,
-    deletes: BooleanArray,
+    kinds: UInt8Array,
     orders: BinaryArray,
     fingerprints: BinaryArray,
 }
@@ -114,14 +156,28 @@ impl Changes {
             values: batch.project(&Vec::from_iter(0..width))?,
             encoded: converter.convert_columns(keys.columns())?,
             keys,
-            deletes: batch.column(width).as_boolean().clone(),
+            kinds: batch.column(width).as_primitive().clone(),
             orders: batch.column(width + 1).as_binary().clone(),
             fingerprints: batch.column(width + 2).as_binary().clone(),
         })
     }
 
     pub fn is_delete(&self, row: u32) -> bool {
-        self.deletes.value(row as usize)
+        self.kinds.value(row as usize) != ChangeKind::Upsert as u8
+    }
+
+    /// Whether the scan counted the row as loaded, so that the merge has to account for it.
+    pub fn is_counted(&self, row: u32) -> bool {
+        self.kinds.value(row as usize) != ChangeKind::Filtered as u8
+    }
+
+    pub fn count(&self, rows: impl IntoIterator<Item = u32>) -> u64 {
+        rows.into_iter().filter(|row| self.is_counted(*row)).count() as u64
+    }
+
+    /// Whether every key column of the row is NULL.
+    pub fn lacks_key(&self, row: u32) -> bool {
+        self.keys.columns().iter().all(|column| column.data_type().is_null() || column.is_null(row as usize))
     }
 
     pub fn order(&self, row: u32) -> &[u8] {

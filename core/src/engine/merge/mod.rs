@@ -23,7 +23,7 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use flag::Flag;
-pub(crate) use fold::{Fold, Pick, as_changes};
+pub(crate) use fold::{ChangeKind, Filtered, Fold, Pick, as_changes, as_unordered};
 pub(crate) use remove::RemoveJob;
 pub(crate) use sorted_runs::{SortedRun, SortedRunWriter};
 pub(crate) use stored_order::StoredOrder;
@@ -39,7 +39,7 @@ use super::threads;
 use crate::config::{OnMatch, OnNoMatchSource, OnNoMatchTarget};
 use crate::sink::{Part, Parts, Receipt, Target, WriteKind};
 use crate::state::remembered::{Remembered, RememberedKey};
-use crate::types::position;
+use crate::types::storable_fields;
 use crate::watermark::Mark;
 use crate::{Context, Result, TargetCounts};
 
@@ -52,6 +52,10 @@ pub(crate) struct MergeRules {
     pub memory: Memory,
     /// Set if the watermarks in the target decide between its rows and the changes.
     pub stored_order: Option<StoredOrder>,
+    /// Read each row that is to be replaced, and leave it if it is equal. That pays where most rows are.
+    pub skips_equal_rows: bool,
+    /// Columns of the target that the changes lack, and in which no value may be replaced with NULL.
+    pub protected: Vec<String>,
 }
 
 /// What to do with each kind of match.
@@ -123,9 +127,9 @@ impl MergeJob {
         let edits = kind == WriteKind::Edit && target.has_rows;
         let Parts { parts, min, max, .. } = match &target.schema {
             Some(schema) if edits => {
-                let keys = rules.fold.keys.iter().filter(|key| position(schema.fields(), key).is_some());
-                let keys = keys.filter_map(|key| position(&fields, key)).map(|index| fields[index].clone());
-                runner.worker.plugins.editor()?.parts(ctx, target, batches::schema(&keys.collect())).await?
+                let existing = storable_fields(schema.fields())?;
+                let keys = batches::schema(&existing).project(&rules.fold.key_holders(&existing))?;
+                runner.worker.plugins.editor()?.parts(ctx, target, Arc::new(keys)).await?
             }
             _ => {
                 let no_bounds = RecordBatch::new_empty(Arc::new(Schema::empty()));
@@ -181,7 +185,7 @@ impl MergeJob {
         if parts.is_empty() {
             return Ok(Vec::new());
         }
-        let probe = Arc::new(Probe::new(keys, self.rules.flag.clone(), unmatched)?);
+        let probe = Arc::new(Probe::new(keys, &self.rules, &self.fields, unmatched)?);
         let snapshot = Arc::new(self.destination.snapshot.clone());
         let scan = |index: usize| {
             let (probe, snapshot) = (probe.clone(), snapshot.clone());
@@ -209,11 +213,12 @@ impl Job for MergeJob {
     async fn run(&self, worker: &Worker, ctx: &Context, range: KeyRange) -> Result<MergeOutput> {
         let fold = &self.rules.fold;
         let (changes, rows) = range.load(&worker.scratch, &self.fields, fold).await?;
-        let count = rows.len();
+        let count = changes.count(rows.iter().copied());
         let winners = changes.winners(rows, fold)?;
-        let folded_away = (count - winners.len()) as u64;
+        let folded_away = count - changes.count(winners.iter().map(|winner| winner.row));
         decide::check_ties(ctx, &changes, &winners)?;
         let mut decided = decide::decide(&self.rules, self.append_only, &changes, &winners)?;
+        decide::warn_of_null_key(ctx, &changes, &decided);
         let keys = batches::take(&changes.keys, decided.decisions.iter().map(|decision| decision.row))?;
         let values = changes.values.clone();
         drop((changes, winners));

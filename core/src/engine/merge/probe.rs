@@ -4,15 +4,16 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, downcast_primitive_array};
-use arrow::datatypes::{DataType, SchemaRef, ToByteSlice};
+use arrow::datatypes::{DataType, Fields, SchemaRef, ToByteSlice};
 use arrow::row::{RowConverter, Rows};
 use foldhash::fast::FixedState;
 use futures::TryStreamExt;
 use hashbrown::HashTable;
 use serde_json::Value;
 
+use super::MergeRules;
 use super::flag::Flag;
-use super::fold::key_converter;
+use super::fold::{Fold, key_converter};
 use super::sorted_runs::KeyRange;
 use crate::engine::batches;
 use crate::sink::{Editor, Part};
@@ -30,9 +31,9 @@ pub(super) struct Hit {
 
 /// Distinct keys, ready to be looked up.
 pub(super) struct Probe {
-    /// The key columns, and then the flag if there is one.
+    /// The columns that hold the keys, and then the flag if there is one.
     columns: SchemaRef,
-    width: usize,
+    fold: Fold,
     flag: Option<Flag>,
     converter: RowConverter,
     encoded: Rows,
@@ -79,7 +80,8 @@ fn bit(filter: &[u64], hash: u64) -> (usize, u64) {
 }
 
 impl Probe {
-    pub fn new(keys: &RecordBatch, flag: Option<Flag>, unmatched: Option<KeyRange>) -> Result<Self> {
+    /// `fields` are the target's.
+    pub fn new(keys: &RecordBatch, rules: &MergeRules, fields: &Fields, unmatched: Option<KeyRange>) -> Result<Self> {
         let converter = key_converter(keys.schema_ref().fields())?;
         let encoded = converter.convert_columns(keys.columns())?;
         let hash_of = |key: &u32| hash(encoded.row(*key as usize).data(), 0);
@@ -92,9 +94,10 @@ impl Probe {
             let (word, mask) = bit(&filter, hash);
             filter[word] |= mask;
         }
-        let fields = keys.schema_ref().fields().iter().cloned().chain(flag.iter().map(|flag| Arc::new(flag.field())));
-        let columns = batches::schema(&fields.collect());
-        Ok(Self { columns, width: keys.num_columns(), flag, converter, encoded, table, filter, unmatched })
+        let holders = rules.fold.key_holders(fields).into_iter().map(|index| fields[index].clone());
+        let columns = batches::schema(&holders.chain(rules.flag.iter().map(|flag| Arc::new(flag.field()))).collect());
+        let (fold, flag) = (rules.fold.clone(), rules.flag.clone());
+        Ok(Self { columns, fold, flag, converter, encoded, table, filter, unmatched })
     }
 
     /// The hits in one part, in its order.
@@ -102,20 +105,21 @@ impl Probe {
         let mut stream = editor.read(ctx, snapshot, part, self.columns.clone(), None).await?;
         let (mut hits, mut before) = (Vec::new(), 0);
         while let Some(batch) = ctx.until_cancelled(stream.try_next()).await?? {
-            let hashes = quick_hashes(&batch.columns()[..self.width], batch.num_rows());
+            let keys = self.fold.key_columns(&batch)?;
+            let hashes = quick_hashes(keys.columns(), batch.num_rows());
             let may_match = |row: &u32| {
                 let (word, mask) = bit(&self.filter, hashes[*row as usize]);
                 self.filter[word] & mask != 0 || self.unmatched.is_some()
             };
             let rows: Vec<u32> = (0..batch.num_rows() as u32).filter(may_match).collect();
-            let candidates = batches::take(&batch, rows.iter().copied())?;
-            let flagged = self.flag.as_ref().map(|flag| flag.is_set(candidates.column(self.width))).transpose()?;
-            let encoded = self.converter.convert_columns(&candidates.columns()[..self.width])?;
-            for (index, (row, encoded)) in rows.iter().zip(&encoded).enumerate() {
+            let flags = self.flag.as_ref().zip(batch.columns().last());
+            let flagged = flags.map(|(flag, column)| flag.is_set(column)).transpose()?;
+            let encoded = self.converter.convert_columns(batches::take(&keys, rows.iter().copied())?.columns())?;
+            for (row, encoded) in rows.iter().zip(&encoded) {
                 let key =
                     self.table.find(hash(encoded.data(), 0), |key| self.encoded.row(*key as usize) == encoded).copied();
                 if key.is_some() || self.unmatched.as_ref().is_some_and(|range| range.contains(encoded.data())) {
-                    let flagged = flagged.as_ref().is_some_and(|flagged| flagged.value(index));
+                    let flagged = flagged.as_ref().is_some_and(|flagged| flagged.value(*row as usize));
                     hits.push(Hit { position: before + u64::from(*row), key, flagged });
                 }
             }

@@ -5,11 +5,11 @@ use arrow::compute::SortOptions;
 
 use crate::Result;
 use crate::engine::batches::partition_point;
-use crate::types::position;
+use crate::types;
 
 /// The lower or the upper bound of one key column, for each part.
-struct Bound<'a> {
-    values: &'a ArrayRef,
+struct Bound {
+    values: ArrayRef,
     /// Compares a key with the bound of a part.
     compare: DynComparator,
 }
@@ -18,8 +18,8 @@ struct Bound<'a> {
 struct KeyColumn<'a> {
     keys: &'a ArrayRef,
     among_keys: DynComparator,
-    min: Option<Bound<'a>>,
-    max: Option<Bound<'a>>,
+    min: Option<Bound>,
+    max: Option<Bound>,
 }
 
 impl KeyColumn<'_> {
@@ -41,14 +41,13 @@ fn comparator(left: &ArrayRef, right: &ArrayRef) -> Result<DynComparator> {
     Ok(make_comparator(left, right, SortOptions::default())?)
 }
 
-fn bound_of<'a>(bounds: &'a RecordBatch, name: &str, keys: &ArrayRef) -> Result<Option<Bound<'a>>> {
+fn bound_of(bounds: &RecordBatch, name: &str, keys: &ArrayRef) -> Result<Option<Bound>> {
     // Writers disagree on where NaN and minus zero lie.
     if keys.data_type().is_floating() || keys.data_type().is_nested() {
         return Ok(None);
     }
-    let Some(index) = position(bounds.schema_ref().fields(), name) else { return Ok(None) };
-    let values = bounds.column(index);
-    Ok(Some(Bound { values, compare: comparator(keys, values)? }))
+    let Some(values) = types::column(bounds, name) else { return Ok(None) };
+    Ok(Some(Bound { compare: comparator(keys, &values)?, values }))
 }
 
 /// The parts whose bounds leave room for one of `keys`, which are sorted with NULL first.

@@ -96,7 +96,8 @@ impl<'a> SortedRunWriter<'a> {
             offsets.push(content.len() as u64);
             ends.extend([block[0], block[block.len() - 1]]);
         }
-        let (bounds, dropped) = (batches::take(&changes.keys, ends)?, (all.num_rows() - kept.len()) as u64);
+        let bounds = batches::take(&changes.keys, ends)?;
+        let dropped = changes.count(0..all.num_rows() as u32) - changes.count(kept);
         drop((all, changes));
         self.runs.push(SortedRun { name: self.scratch.put(content).await?, offsets, bounds, dropped });
         Ok(())

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use arrow::datatypes::Schema;
 
 use crate::cdc::{CdcPreset, Operation};
-use crate::config::Load;
+use crate::config::{Load, Transform};
 use crate::engine::batches;
-use crate::engine::transform::Origin;
-use crate::plugins;
+use crate::engine::transform::{Origin, Sql};
+use crate::plugins::{self, OPERATION_EXPRESSION};
 use crate::source::Split;
 use crate::state::fingerprint::ColumnHashes;
-use crate::state::order::OrderWriter;
+use crate::state::order::{OrderWriter, TieBreak};
 use crate::types::{self, Converter};
 use crate::watermark::Mark;
 use crate::{Error, Result};
@@ -31,17 +32,43 @@ pub(super) struct ChangeRows<'a> {
 /// Reads operations and orders from rows, as `load.cdc` says.
 pub(super) struct ChangeReader {
     preset: Option<Arc<dyn CdcPreset>>,
+    expression: Option<Sql>,
     sequence: Vec<String>,
+    page: u32,
+}
+
+/// `load.cdc.operation_expression`, if there is one.
+pub(in crate::engine) fn operation_expression(load: &Load) -> Result<Option<Sql>> {
+    let sql = load.cdc.as_ref().and_then(|cdc| cdc.operation_expression.as_ref());
+    sql.map(|sql| Sql::new(OPERATION_EXPRESSION, sql)).transpose()
+}
+
+pub(in crate::engine) fn missing_operation_column(name: &str, source: &Schema, transform: &Transform) -> Error {
+    let error = types::missing("operation column", name, source);
+    if transform.derives(name) {
+        return error
+            .with_hint(format!("it is read before `transform`: put the SQL under `{OPERATION_EXPRESSION}` instead"));
+    }
+    let columns = error.hint().unwrap_or_default().to_owned();
+    error.with_hint(format!("{columns}. If only later files have it, declare it under `source.columns`"))
 }
 
 impl ChangeReader {
-    pub fn new(load: &Load) -> Result<Self> {
+    pub fn new(load: &Load, page: u32) -> Result<Self> {
         let preset = load.cdc.as_ref().map(plugins::preset).transpose()?;
         let configured =
             load.cdc.as_ref().map(|cdc| cdc.sequence_columns.clone()).filter(|columns| !columns.is_empty());
         let sequence =
             configured.or_else(|| preset.as_ref().map(|preset| preset.sequence_columns())).unwrap_or_default();
-        Ok(Self { preset, sequence })
+        Ok(Self { preset, expression: operation_expression(load)?, sequence, page })
+    }
+
+    /// The batch in which the preset finds each row's operation.
+    pub fn flags(&mut self, delivered: &RecordBatch, typed: &RecordBatch, origin: &Origin) -> Result<RecordBatch> {
+        match &mut self.expression {
+            Some(sql) => Ok(RecordBatch::try_from_iter([(OPERATION_EXPRESSION, sql.evaluate(typed, origin)?)])?),
+            None => Ok(delivered.clone()),
+        }
     }
 
     /// The operation of each row. In a plain merge they are all upserts.
@@ -64,16 +91,19 @@ impl ChangeReader {
     /// The order of each row.
     pub fn orders(&self, rows: &ChangeRows, converter: &Converter) -> Result<BinaryArray> {
         let ChangeRows { delivered, typed, marks, operations, split, origin } = *rows;
-        let mut writer = OrderWriter::new(delivered.num_rows(), marks);
+        let mut writer = OrderWriter::new(delivered.num_rows(), marks, self.page);
         for name in &self.sequence {
             let column: Option<ArrayRef> = types::column(if converter.parses(name) { typed } else { delivered }, name);
-            writer.sequence(column.or_else(|| origin.column(name)).as_ref())?;
+            writer.sequence(name, column.or_else(|| origin.column(name)).as_ref())?;
         }
-        // Rows of one file order a plain merge only where they already tie on a watermark.
-        let by_row = self.preset.is_some() || marks.is_some();
-        let upsert_wins = self.preset.as_ref().is_some_and(|preset| preset.upsert_wins_ties());
+        let tie_break = TieBreak {
+            position: split.position.as_ref(),
+            // Rows of one file order a plain merge only where they already tie on a watermark.
+            by_row: self.preset.is_some() || marks.is_some(),
+            upsert_wins: self.preset.as_ref().is_some_and(|preset| preset.upsert_wins_ties()),
+        };
         let rows = origin.rows.iter().map(|row| origin.before + u64::from(*row));
-        Ok(writer.finish(split.position.as_ref(), by_row, rows, operations, upsert_wins))
+        Ok(writer.finish(tie_break, rows, operations))
     }
 }
 

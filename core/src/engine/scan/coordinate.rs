@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 use super::repeats::{self, Allowance};
-use super::{Goal, ScanJob, ScanOutput, ScanTask, SplitReport, WatermarkTally};
+use super::{Goal, ScanJob, ScanOutput, ScanTask, SplitReport, Unfinished, WatermarkTally};
 use crate::engine::merge::SortedRun;
 use crate::engine::runner::Runner;
 use crate::engine::shape::Shape;
@@ -39,9 +39,22 @@ pub(crate) struct Scanned {
     pub runs: Vec<SortedRun>,
     pub rejects: Vec<SortedRun>,
     pub fresh: Vec<RememberedRow>,
-    /// A remembered row was not met, while another with a remembered watermark was loaded.
-    pub may_repeat: bool,
+    /// The bases of the remembered rows that were not met, while another row with the same watermark was loaded. That
+    /// row may be the remembered one, read in another way.
+    pub doubtful_bases: BTreeSet<u32>,
     pub preview: Vec<RecordBatch>,
+}
+
+impl Scanned {
+    /// Takes in the rows of an earlier page, which stand under this one's shape.
+    pub fn add_earlier(&mut self, earlier: Self) -> Result<()> {
+        self.counts += earlier.counts;
+        self.receipts.extend(earlier.receipts);
+        self.runs.extend(earlier.runs);
+        self.rejects.extend(earlier.rejects);
+        self.fresh.extend(earlier.fresh);
+        self.tally.add(earlier.tally)
+    }
 }
 
 /// One task, through the rounds.
@@ -102,8 +115,8 @@ pub(crate) async fn scan(
                 .with_hint("name the columns and their types under `source.columns`"));
         }
         due = (0..tasks.len()).filter(|task| !stands(&tasks[*task].output, &shape, &job.goal)).collect();
-        if job.holds_unfinished_files {
-            due.extend(hold_unfinished(ctx, splits, &mut tasks));
+        if job.unfinished != Unfinished::Malformed {
+            due.extend(hold_unfinished(ctx, job.unfinished, splits, &mut tasks));
         }
         if due.is_empty() {
             let matches: Vec<_> = tasks.iter().map(|task| &task.output.matches[..]).collect();
@@ -155,7 +168,7 @@ fn stands(output: &ScanOutput, shape: &Shape, goal: &Goal) -> bool {
 }
 
 /// Takes the files that end inside a record out of their tasks, and returns those tasks.
-fn hold_unfinished(ctx: &Context, splits: &[Split], tasks: &mut [Assignment]) -> Vec<usize> {
+fn hold_unfinished(ctx: &Context, unfinished: Unfinished, splits: &[Split], tasks: &mut [Assignment]) -> Vec<usize> {
     let file = |index: usize| splits[index].file.as_ref().map(|file| &file.name);
     let reports = tasks.iter().flat_map(|task| task.splits.iter().zip(&task.output.splits));
     let held: HashSet<_> =
@@ -163,10 +176,15 @@ fn hold_unfinished(ctx: &Context, splits: &[Split], tasks: &mut [Assignment]) ->
     for name in &held {
         ctx.warn_as(codes::FILE_WAITS, format!("{name} ends inside a record, so it waits for a later run"));
     }
+    let is_held = |split: usize| file(split).is_some_and(|name| held.contains(name));
+    let end = match unfinished {
+        Unfinished::HoldWithLaterFiles => (0..splits.len()).find(|split| is_held(*split)).unwrap_or(splits.len()),
+        _ => splits.len(),
+    };
     let mut shrunk = Vec::new();
     for (index, task) in tasks.iter_mut().enumerate() {
         let before = task.splits.len();
-        task.splits.retain(|split| file(*split).is_none_or(|name| !held.contains(name)));
+        task.splits.retain(|split| *split < end && !is_held(*split));
         if task.splits.len() < before {
             shrunk.push(index);
         }
@@ -175,9 +193,10 @@ fn hold_unfinished(ctx: &Context, splits: &[Split], tasks: &mut [Assignment]) ->
 }
 
 fn gather(ctx: &Context, job: &ScanJob, splits: usize, shape: Shape, tasks: Vec<Assignment>) -> Result<Scanned> {
-    let skipped: u64 = tasks.iter().flat_map(|task| &task.output.matches).map(|it| u64::from(it.skipped)).sum();
-    let may_repeat = skipped < job.remembered.count() && tasks.iter().any(|task| task.output.loaded_a_tie);
-    let mut all = Scanned { splits: vec![SplitReport::default(); splits], shape, may_repeat, ..Scanned::default() };
+    let tied_marks = tasks.iter().flat_map(|task| &task.output.tied_marks).copied().collect();
+    let matches = tasks.iter().flat_map(|task| &task.output.matches);
+    let doubtful_bases = repeats::doubtful_bases(&job.remembered, matches, &tied_marks);
+    let mut all = Scanned { splits: vec![SplitReport::default(); splits], shape, doubtful_bases, ..Scanned::default() };
     for Assignment { splits, output, .. } in tasks {
         for (index, report) in splits.into_iter().zip(output.splits) {
             all.splits[index] = report;

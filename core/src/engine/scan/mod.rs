@@ -3,11 +3,13 @@
 mod batch;
 mod changes;
 mod coordinate;
+mod fold;
 mod rejects;
 mod repeats;
 mod task;
 mod window;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -15,6 +17,7 @@ use arrow::datatypes::Fields;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(super) use changes::{missing_operation_column, operation_expression};
 pub(crate) use coordinate::{Scanned, scan};
 pub(crate) use rejects::{QUARANTINE_KEY, quarantine_fields};
 pub(crate) use window::{Remember, Thresholds, WatermarkTally};
@@ -49,8 +52,20 @@ pub(crate) struct ScanJob {
     /// The rows that an append must not load again.
     pub remembered: Arc<Remembered>,
     pub goal: Goal,
-    /// A file that ends inside a record is left whole for a later run.
-    pub holds_unfinished_files: bool,
+    pub unfinished: Unfinished,
+    /// How many plans came before this one in the same commit.
+    pub page: u32,
+}
+
+/// What becomes of a file that ends inside a record.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Unfinished {
+    /// That record is malformed, and the others load.
+    Malformed,
+    /// It is left whole for a later run.
+    Hold,
+    /// So are the files after it, whose rows it would otherwise undo.
+    HoldWithLaterFiles,
 }
 
 /// Where the rows in the window go.
@@ -74,6 +89,8 @@ pub(crate) struct Staging {
     pub uniform_files: bool,
     /// The rows replace a range that is found by the watermark as it is stored, which must then read the same.
     pub checks_stored_watermark: bool,
+    /// The commit edits a target with a change feed, so the rows are staged as its inserts too.
+    pub records_changes: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -100,7 +117,8 @@ pub(crate) struct ScanOutput {
     runs: Vec<SortedRun>,
     rejects: Vec<SortedRun>,
     matches: Vec<repeats::Matches>,
-    loaded_a_tie: bool,
+    /// The watermarks of loaded rows that remembered ones have too.
+    tied_marks: BTreeSet<Mark>,
     /// The loaded rows that may have to be remembered.
     fresh: Remembered,
     preview: Vec<Rows>,
@@ -112,6 +130,8 @@ struct Rows(#[serde(with = "crate::wire::batch")] RecordBatch);
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct SplitReport {
     pub outcome: SplitOutcome,
+    /// The highest watermark below the window.
+    pub highest_below: Option<Mark>,
     /// The lowest watermark above the window.
     pub beyond: Option<Mark>,
     /// Its rows that have no place in any window: bad watermarks, and records that could not be read.

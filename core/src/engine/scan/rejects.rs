@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arrow::array::{ArrayRef, BinaryArray, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use chrono::{DateTime, Utc};
 use xxhash_rust::xxh3::xxh3_128;
@@ -12,11 +12,14 @@ use super::task::{OpenSplit, Scanner};
 use super::window::Bad;
 use crate::config::{OnBadWatermark, OnMalformed};
 use crate::engine::batches::{self, BATCH_ROWS};
-use crate::engine::merge::{Fold, SortedRun, SortedRunWriter, as_changes};
+use crate::engine::merge::{Fold, SortedRun, SortedRunWriter, as_unordered};
 use crate::engine::scratch::Scratch;
 use crate::source::{Malformed, Split};
+use crate::state::fingerprint::ColumnHashes;
 use crate::types::text::json_row;
 use crate::{Context, Error, Result};
+
+const MISFIT_HINT: &str = "give the column a type that fits under `source.columns`, and run with `--full-refresh` if the target has it already; or set `source.on_malformed: skip`";
 
 /// How many malformed rows a task describes for the warning.
 const MOST_SAMPLES: usize = 3;
@@ -33,8 +36,24 @@ pub(crate) fn quarantine_fields() -> Fields {
 }
 
 impl Scanner<'_> {
-    /// Applies `on_malformed`.
-    pub async fn malformed(&mut self, split: &OpenSplit, row: Malformed) -> Result<()> {
+    /// Applies `on_malformed` to a record that the source could not read.
+    pub async fn unreadable(&mut self, split: &OpenSplit, row: Malformed) -> Result<()> {
+        let content = row.raw.clone();
+        self.malformed(split, row, content).await
+    }
+
+    /// Applies `on_malformed` to a row of `raw` with a value that does not fit its column.
+    pub async fn misfit(&mut self, split: &OpenSplit, raw: &RecordBatch, row: usize, reason: String) -> Result<()> {
+        let origin = match self.job.on_malformed {
+            OnMalformed::Fail => split.locate(row).await,
+            OnMalformed::Skip => split.place_in_split(row),
+        };
+        let reject = Malformed::new(origin, reason, json_row(raw, row)).with_hint(MISFIT_HINT);
+        let content = content_of(&split.request.split, raw, row, &reject)?;
+        self.malformed(split, reject, content).await
+    }
+
+    async fn malformed(&mut self, split: &OpenSplit, row: Malformed, content: String) -> Result<()> {
         let message = format!("{}: {}", row.origin, row.reason);
         if self.job.on_malformed == OnMalformed::Fail {
             let hint = row.hint.as_deref().unwrap_or("correct the record, or set `source.on_malformed: skip`");
@@ -45,7 +64,7 @@ impl Scanner<'_> {
             self.output.malformed.push(message);
         }
         match &mut self.quarantine {
-            Some(quarantine) => quarantine.add(&split.request.split, row).await,
+            Some(quarantine) => quarantine.add(&split.request.split, row, &content).await,
             None => Ok(()),
         }
     }
@@ -67,7 +86,9 @@ impl Scanner<'_> {
         };
         if self.job.load.on_bad_watermark == OnBadWatermark::Fail {
             let codec = self.watermark.as_ref().and_then(|watermark| watermark.typed.as_ref());
-            let format = codec.and_then(|typed| typed.codec.suggest_format(text.as_slice()));
+            let samples =
+                text.as_ref().map(|text| [std::slice::from_ref(text), &self.output.tally.parsed_samples].concat());
+            let format = codec.zip(samples).and_then(|(typed, samples)| typed.codec.suggest_format(&samples));
             let format = format
                 .map(|format| format!("`watermark_format: \"{format}\"` would parse it; or "))
                 .unwrap_or_default();
@@ -75,12 +96,22 @@ impl Scanner<'_> {
                 .with_hint(format!("{format}correct the row, or set `load.on_bad_watermark: skip`")));
         }
         if let Some(quarantine) = &mut self.quarantine {
-            let origin = split.place_in_split(row);
-            quarantine.add(&split.request.split, Malformed::new(origin, reason(), json_row(raw, row))).await?;
+            let reject = Malformed::new(split.place_in_split(row), reason(), json_row(raw, row));
+            let content = content_of(&split.request.split, raw, row, &reject)?;
+            quarantine.add(&split.request.split, reject, &content).await?;
         }
         text.into_iter().for_each(|text| self.output.tally.sample(text.chars().take(80).collect()));
         Ok(())
     }
+}
+
+/// Stands for the values of a rejected row, on every run that meets it. The types of a file's columns depend on the rows
+/// that are read with it, and with them the way in which they are printed. A table's do not.
+fn content_of(split: &Split, raw: &RecordBatch, row: usize, reject: &Malformed) -> Result<String> {
+    if split.position.is_none() {
+        return Ok(reject.raw.clone());
+    }
+    Ok(format!("{:032x}", ColumnHashes::of(&batches::take(raw, [row as u32])?)?.sum()[0]))
 }
 
 /// Collects rows for the quarantine, as changes to merge into it.
@@ -99,10 +130,10 @@ impl<'a> Quarantine<'a> {
         }
     }
 
-    async fn add(&mut self, split: &Split, row: Malformed) -> Result<()> {
+    async fn add(&mut self, split: &Split, row: Malformed, content: &str) -> Result<()> {
         // Without a stable position, the same row may have another origin on the next run.
         let origin = if split.position.is_some() { row.origin.as_str() } else { "" };
-        let id = xxh3_128(&serde_json::to_vec(&[self.pipeline, origin, &row.raw])?);
+        let id = xxh3_128(&serde_json::to_vec(&[self.pipeline, origin, content])?);
         self.pending.push((format!("{id:032x}"), row));
         if self.pending.len() >= BATCH_ROWS / 8 { self.flush().await } else { Ok(()) }
     }
@@ -122,8 +153,7 @@ impl<'a> Quarantine<'a> {
             Arc::new(TimestampMicrosecondArray::from_value(now, rows.len()).with_timezone("UTC")),
         ];
         let batch = RecordBatch::try_new(batches::schema(&quarantine_fields()), columns)?;
-        let unordered = BinaryArray::from_iter_values(rows.iter().map(|_| b""));
-        self.runs.push(as_changes(&batch, vec![false; rows.len()], unordered, BinaryArray::new_null(rows.len()))?).await
+        self.runs.push(as_unordered(&batch)?).await
     }
 
     pub async fn finish(mut self) -> Result<Vec<SortedRun>> {

@@ -3,16 +3,19 @@
 //! Each task skips as many matches of a row as are remembered. If several tasks together skipped more than that,
 //! [`reconcile`] gives them smaller allowances, and they run again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::engine::batches;
-use crate::state::fingerprint::ColumnHashes;
-use crate::state::remembered::{Remembered, RememberedRow};
+use crate::state::fingerprint::{ColumnHashes, Fingerprint};
+use crate::state::remembered::{Basis, Remembered, RememberedRow};
+use crate::types::position;
 use crate::watermark::Mark;
 
 /// A remembered row, and the way in which a row that is read equals it.
@@ -35,7 +38,7 @@ enum Likeness {
 pub(super) struct Matches {
     slot: Slot,
     seen: u32,
-    pub skipped: u32,
+    skipped: u32,
 }
 
 /// How many matches of a slot a task may skip, where that is not all that are remembered.
@@ -51,14 +54,21 @@ pub(super) struct Repeats<'a> {
     matches: HashMap<Slot, Matches>,
     fresh: Vec<RememberedRow>,
     prune_at: usize,
-    /// A row was loaded though it has the watermark of a remembered one.
-    pub loaded_a_tie: bool,
+    /// The watermarks of loaded rows that remembered ones have too.
+    pub tied_marks: BTreeSet<Mark>,
 }
 
 impl<'a> Repeats<'a> {
     pub fn new(remembered: &'a Remembered, allowances: &[Allowance]) -> Self {
         let allowances = allowances.iter().map(|allowance| (allowance.slot, allowance.skips)).collect();
-        Self { remembered, allowances, matches: HashMap::new(), fresh: Vec::new(), prune_at: 0, loaded_a_tie: false }
+        Self {
+            remembered,
+            allowances,
+            matches: HashMap::new(),
+            fresh: Vec::new(),
+            prune_at: 0,
+            tied_marks: BTreeSet::new(),
+        }
     }
 
     /// Which rows are new. Those of them above `floor` are noted, to be remembered.
@@ -73,19 +83,18 @@ impl<'a> Repeats<'a> {
         if suspects.is_empty() {
             return Ok(BooleanBuffer::new_set(batch.num_rows()));
         }
-        let hashes = ColumnHashes::of(&batches::take(batch, suspects.iter().copied())?)?;
+        let rows = batches::take(batch, suspects.iter().copied())?;
+        let hashes = ColumnHashes::of(&rows)?;
         let exact = hashes.sum();
-        let over = |list: &Vec<String>| {
-            hashes.sum_over(|name| list.binary_search_by(|listed| listed.as_str().cmp(name)).is_ok())
-        };
-        let loose: Vec<_> = self.remembered.column_lists.iter().map(over).collect();
+        let bases = self.remembered.bases.iter();
+        let loose = bases.map(|basis| fingerprints_under(basis, &rows, &hashes)).collect::<Result<Vec<_>>>()?;
         let mut new = vec![true; batch.num_rows()];
         for (suspect, &row) in suspects.iter().enumerate() {
             let (mark, fingerprint) = (mark_of(row as usize), exact[suspect]);
             let loosely = || {
-                loose.iter().enumerate().find_map(|(list, sums)| {
+                loose.iter().enumerate().find_map(|(basis, sums)| {
                     let index = self.remembered.find_row(mark, sums[suspect])?;
-                    (self.remembered.rows[index].column_list == list as u32)
+                    (self.remembered.rows[index].basis == basis as u32)
                         .then_some(Slot { row: index as u32, likeness: Likeness::Loose })
                 })
             };
@@ -95,9 +104,11 @@ impl<'a> Repeats<'a> {
                 new[row as usize] = false;
                 continue;
             }
-            self.loaded_a_tie |= self.remembered.has_mark(mark);
+            if self.remembered.has_mark(mark) {
+                self.tied_marks.insert(mark);
+            }
             if Some(mark) > floor {
-                self.fresh.push(RememberedRow { mark, fingerprint, column_list: 0, count: 1 });
+                self.fresh.push(RememberedRow { mark, fingerprint, basis: 0, count: 1 });
             }
         }
         if self.fresh.len() > self.prune_at {
@@ -125,6 +136,40 @@ impl<'a> Repeats<'a> {
     pub fn into_fresh(self) -> Remembered {
         Remembered { rows: self.fresh, ..Remembered::default() }
     }
+}
+
+/// The fingerprints that `rows`, which have these hashes, would have had under `basis`.
+fn fingerprints_under(basis: &Basis, rows: &RecordBatch, hashes: &ColumnHashes) -> Result<Vec<Fingerprint>> {
+    let covers = |name: &str| basis.columns.binary_search_by(|column| column.as_str().cmp(name)).is_ok();
+    // A float that has become a double is the same number, but is printed with more digits.
+    let mut narrowed = None;
+    for float in basis.types.iter().filter(|field| *field.data_type() == DataType::Float32) {
+        let batch = narrowed.as_ref().unwrap_or(rows);
+        if let Some(index) = position(batch.schema_ref().fields(), float.name())
+            && *batch.column(index).data_type() == DataType::Float64
+        {
+            let column = cast(batch.column(index), &DataType::Float32)?;
+            narrowed = Some(batches::with_column(batch, Some(index), float.name(), column)?);
+        }
+    }
+    Ok(match narrowed {
+        Some(batch) => ColumnHashes::of(&batch)?.sum_over(covers),
+        None => hashes.sum_over(covers),
+    })
+}
+
+/// The bases of the remembered rows that were not met as often as they were loaded, at one of `tied_marks`.
+pub(super) fn doubtful_bases<'a>(
+    remembered: &Remembered,
+    matches: impl Iterator<Item = &'a Matches>,
+    tied_marks: &BTreeSet<Mark>,
+) -> BTreeSet<u32> {
+    let mut met = vec![0; remembered.rows.len()];
+    for matches in matches {
+        met[matches.slot.row as usize] += matches.skipped;
+    }
+    let unmet = remembered.rows.iter().zip(met).filter(|(row, met)| *met < row.count);
+    unmet.filter(|(row, _)| tied_marks.contains(&row.mark)).map(|(row, _)| row.basis).collect()
 }
 
 /// The allowances with which some tasks must run again, given each task's matches. Exact matches come first.
@@ -155,7 +200,7 @@ mod tests {
     const LOOSE: Slot = Slot { row: 0, likeness: Likeness::Loose };
 
     fn remembered(count: u32) -> Remembered {
-        let row = RememberedRow { mark: 1, fingerprint: 1, column_list: 0, count };
+        let row = RememberedRow { mark: 1, fingerprint: 1, basis: 0, count };
         Remembered { rows: vec![row], ..Remembered::default() }
     }
 

@@ -13,7 +13,7 @@ use super::{Goal, ScanJob, ScanOutput, ScanTask, SplitReport};
 use crate::engine::batches;
 use crate::engine::merge::SortedRunWriter;
 use crate::engine::runner::Worker;
-use crate::engine::stager::Stager;
+use crate::engine::stager::{Feed, Stager};
 use crate::engine::transform::Transformer;
 use crate::engine::typed_watermark::TypedWatermark;
 use crate::source::{Chunk, ReadRequest, Source, Split};
@@ -33,6 +33,7 @@ pub(super) struct Scanner<'a> {
     pub repeats: Repeats<'a>,
     pub changes: ChangeReader,
     pub stager: Option<Stager>,
+    pub feed: Option<Feed>,
     pub runs: Option<SortedRunWriter<'a>>,
     pub quarantine: Option<Quarantine<'a>>,
     pub output: ScanOutput,
@@ -71,8 +72,9 @@ impl OpenSplit {
     /// Names the place of a row of the current batch by its split.
     pub fn place_in_split(&self, row: usize) -> String {
         let (split, number) = (&self.request.split, self.before + row as u64 + 1);
-        match &split.position {
-            Some(position) if position.offset > 0 => {
+        match (split.first_row, &split.position) {
+            (Some(first_row), _) => format!("{}, row {}", split.label, first_row + number),
+            (None, Some(position)) if position.offset > 0 => {
                 format!("{}, row {number} after offset {}", split.label, position.offset)
             }
             _ => format!("{}, row {number}", split.label),
@@ -98,8 +100,9 @@ impl<'a> Scanner<'a> {
             to_target: Conversion { converter: Converter::default(), schema: Schema::empty().into() },
             delivered: None,
             repeats: Repeats::new(&job.remembered, &task.allowances),
-            changes: ChangeReader::new(&job.load)?,
+            changes: ChangeReader::new(&job.load, job.page)?,
             stager: None,
+            feed: None,
             runs: None,
             quarantine: job.quarantine.then(|| Quarantine::new(&job.pipeline, ctx, &worker.scratch)),
             output: ScanOutput::default(),
@@ -107,7 +110,9 @@ impl<'a> Scanner<'a> {
         };
         match &job.goal {
             Goal::Stage(staging) => {
-                scanner.stager = Some(Stager::new(worker, ctx, &staging.destination).on_own_thread(task.has_idle_core))
+                let rows = Stager::new(worker, ctx, &staging.destination).on_own_thread(task.has_idle_core);
+                scanner.stager = Some(rows);
+                scanner.feed = staging.records_changes.then(|| Feed::new(worker, ctx, &staging.destination));
             }
             Goal::Merge(fold) => scanner.runs = Some(SortedRunWriter::new(ctx, &worker.scratch, fold.clone())),
             Goal::Survey | Goal::Preview(_) => {}
@@ -124,8 +129,8 @@ impl<'a> Scanner<'a> {
             }
         }
         match self.stager.take() {
-            Some(stager) if self.output.stale => stager.abandon().await,
-            Some(stager) => self.output.receipts = stager.finish(outcome.clone()).await?,
+            Some(stager) if self.output.stale => stager.abandon_with(self.feed.take()).await,
+            Some(stager) => self.output.receipts = stager.finish_with(self.feed.take(), outcome.clone()).await?,
             None => {}
         }
         outcome?;
@@ -139,7 +144,7 @@ impl<'a> Scanner<'a> {
             output.rejects = quarantine.finish().await?;
         }
         output.tally.watermark_type = self.watermark.and_then(|watermark| watermark.typed).map(|typed| typed.name);
-        output.loaded_a_tie = self.repeats.loaded_a_tie;
+        output.tied_marks = std::mem::take(&mut self.repeats.tied_marks);
         output.matches = self.repeats.matches();
         output.fresh = self.repeats.into_fresh();
         let warnings = self.to_source.converter.warnings.into_iter().chain(self.to_target.converter.warnings);
@@ -185,7 +190,7 @@ impl<'a> Scanner<'a> {
                     split.report.outcome.rows += 1;
                     split.report.bad.malformed += 1;
                     split.report.unfinished |= row.unfinished;
-                    self.malformed(&split, row).await?;
+                    self.unreadable(&split, row).await?;
                 }
                 Chunk::Note(note) => split.report.outcome.note = Some(note),
             }
@@ -193,7 +198,9 @@ impl<'a> Scanner<'a> {
                 break;
             }
         }
-        if let (Some(key), Some(schema)) = (split.keys_absent.first(), &self.delivered)
+        // A key with a dot that no split has as a column is a path, which a row may well lack.
+        let is_column = |key: &&String| !key.contains('.') || types::position(&self.output.shape.seen, key).is_some();
+        if let (Some(key), Some(schema)) = (split.keys_absent.iter().find(is_column), &self.delivered)
             && self.output.counts.loaded > loaded_before
         {
             return Err(types::missing("key column", key, schema).at(&split.request.split.label));

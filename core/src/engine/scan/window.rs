@@ -20,6 +20,8 @@ pub(crate) struct Thresholds {
     pub mark: Option<Mark>,
     /// Rows at or below this are behind the watermark. Those between it and the window count as loaded already.
     pub behind: Option<Mark>,
+    /// Rows at or below this count as loaded, even if the source is asked for them.
+    pub floor: Option<Mark>,
     /// The source's own ceiling.
     pub ceiling: Option<Mark>,
     pub remember: Remember,
@@ -47,12 +49,23 @@ pub(crate) struct WatermarkTally {
     pub furthest: Option<Mark>,
     /// A few values that did not parse.
     pub samples: Vec<String>,
+    /// A few that did. A suggested format has to read these too.
+    pub parsed_samples: Vec<String>,
 }
 
 impl WatermarkTally {
     pub fn sample(&mut self, value: String) {
         if self.samples.len() < MOST_SAMPLES && !self.samples.contains(&value) {
             self.samples.push(value);
+        }
+    }
+
+    /// Notes a value of a batch that did parse, if there is one.
+    pub fn sample_parsed(&mut self, marks: &Marks) {
+        if self.parsed_samples.len() < MOST_SAMPLES
+            && let Some(row) = (0..marks.parsed.len()).find(|row| marks.parsed.is_valid(*row))
+        {
+            self.parsed_samples.push(plain(marks.raw.as_ref(), row));
         }
     }
 
@@ -65,6 +78,7 @@ impl WatermarkTally {
         self.highest = self.highest.max(other.highest);
         self.future += other.future;
         self.furthest = self.furthest.max(other.furthest);
+        self.parsed_samples.extend(other.parsed_samples.into_iter().take(MOST_SAMPLES - self.parsed_samples.len()));
         other.samples.into_iter().for_each(|sample| self.sample(sample));
         Ok(())
     }
@@ -129,6 +143,7 @@ pub(super) fn sift(
         let mark = Some(values[row]);
         report.outcome.highest = report.outcome.highest.max(mark);
         if mark <= window.after {
+            report.highest_below = report.highest_below.max(mark);
             if mark <= thresholds.behind {
                 counts.behind_watermark += 1;
             } else {

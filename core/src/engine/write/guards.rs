@@ -1,10 +1,12 @@
 //! The rules that hold for every write, whatever its kind.
 
-use super::Write;
+use super::{Write, Written};
 use crate::engine::pass::{Pass, Read};
-use crate::{Error, Result, codes};
+use crate::engine::position::Position;
+use crate::types::position;
+use crate::{Error, Result, TargetCounts, codes};
 
-pub(super) fn would_empty() -> Error {
+fn would_empty() -> Error {
     Error::data("the run has no rows to write, and would leave the target empty")
         .with_hint("check the source; if it is meant to be empty, set `write.allow_empty: true`")
 }
@@ -15,30 +17,70 @@ impl Pass<'_> {
             return Err(Error::state("`--full-refresh` is refused, since no watermark could be parsed")
                 .with_hint("correct `load.watermark_format`; the warning shows the values"));
         }
-        if !self.target.has_rows {
-            return Ok(());
-        }
-        let removes_unmatched = matches!(&self.kind.write, Write::Merge(merge) if merge.removes_unmatched());
-        let empties = (self.replaces_all() || removes_unmatched) && read.scanned.counts.loaded == 0;
-        if empties && !self.engine.config.write.allow_empty {
+        let empties = (self.replaces_all() || self.removes_unmatched()) && read.scanned.counts.loaded == 0;
+        if empties && self.target.has_rows && !self.engine.config.write.allow_empty {
             return Err(would_empty());
         }
-        if !self.replaces_all() {
+        Ok(())
+    }
+
+    /// Checks what a write would do, before any of it is visible.
+    pub(super) async fn check_written(&self, read: &Read, written: &Written) -> Result<()> {
+        self.check_waiting_files(read, &written.counts)?;
+        self.check_empty_range(&written.counts)?;
+        self.check_defaults(read, &written.counts)?;
+        self.warn_of_others_rows(&written.counts).await
+    }
+
+    pub(super) fn removes_unmatched(&self) -> bool {
+        matches!(&self.kind.write, Write::Merge(merge) if merge.removes_unmatched())
+    }
+
+    /// A position loads the rows of a waiting file later. Any other write takes what it has read for the whole.
+    fn check_waiting_files(&self, read: &Read, counts: &TargetCounts) -> Result<()> {
+        let Some(file) = read.step.plan.waiting.first() else { return Ok(()) };
+        let young = format!("{} is younger than `source.min_age`", file.name);
+        let refuse = |harm: &str| {
+            Err(Error::data(format!("{young}, so {harm}")).with_hint("wait, or run with `--set source.min_age=null`"))
+        };
+        let is_backfill = self.kind.range.is_some() && self.engine.position == Position::Watermark;
+        let changes_rows = counts.inserted + counts.updated + counts.deleted > 0;
+        let harm = match self.kind.write {
+            _ if self.replaces_all() && self.target.has_rows => "the target is replaced without its rows",
+            Write::ReplaceRange if counts.deleted > 0 => return refuse("the range would be replaced without its rows"),
+            Write::Merge(_) if is_backfill && self.target.has_rows && changes_rows => {
+                return refuse("the backfill could put older changes over the ones in it");
+            }
+            _ if self.kind.range.is_some() => "the range is loaded without its rows",
+            Write::Merge(_) if !self.engine.position.is_incremental() && counts.updated > 0 => {
+                "rows were updated without it, and it may have newer ones"
+            }
+            _ => return Ok(()),
+        };
+        self.ctx.warn_as(codes::FILE_WAITS, format!("{young}, so {harm}"));
+        Ok(())
+    }
+
+    fn check_empty_range(&self, counts: &TargetCounts) -> Result<()> {
+        if !matches!(self.kind.write, Write::ReplaceRange) || counts.deleted == 0 || counts.inserted > 0 {
             return Ok(());
         }
-        if let Some(file) = read.step.plan.waiting.first() {
-            let name = &file.name;
-            self.ctx.warn_as(
-                codes::FILE_WAITS,
-                format!("{name} is younger than `source.min_age`, so the target is replaced without its rows"),
-            );
+        if self.target.rows == Some(counts.deleted) && !self.engine.config.write.allow_empty {
+            return Err(would_empty());
         }
-        if let Some(other) = self.target.other_pipelines.first() {
-            self.ctx.warn_as(
-                codes::SHARED_TARGET,
-                format!("the pipeline `{other}` keeps state in this target, and loses its rows to this overwrite"),
-            );
-        }
+        self.ctx.warn_as(codes::EMPTY_RANGE, "the source has no rows in the range, so the target now has none there");
         Ok(())
+    }
+
+    /// Other writers give a column that their rows lack its default. We would write NULL.
+    fn check_defaults(&self, read: &Read, counts: &TargetCounts) -> Result<()> {
+        if self.kind.is_refresh || counts.inserted + counts.updated == 0 {
+            return Ok(());
+        }
+        let is_lacking =
+            |name: &str| position(&read.scanned.shape.output, name).is_none() && !self.engine.is_flag(name);
+        let Some((name, sql)) = self.target.defaults.iter().find(|(name, _)| is_lacking(name)) else { return Ok(()) };
+        Err(Error::data(format!("the rows have no column `{name}`, and the target gives it the default {sql}"))
+            .with_hint(format!("write it under `transform.derive`: `{name}: {sql:?}`")))
     }
 }

@@ -5,16 +5,16 @@ use arrow::datatypes::{Fields, Schema};
 
 use super::Written;
 use crate::cdc::CdcPreset;
-use crate::config::{LoadMode, OnDelete, OnMatch, OnNoMatchSource, OnNoMatchTarget, PipelineConfig};
-use crate::engine::merge::{Actions, Flag, Fold, Memory, MergeJob, MergeRules, Pick, StoredOrder};
+use crate::config::{LoadMode, OnDelete, OnMatch, OnNoMatchSource, OnNoMatchTarget, PipelineConfig, Transform};
+use crate::engine::merge::{Actions, Filtered, Flag, Fold, Memory, MergeJob, MergeRules, Pick, StoredOrder};
 use crate::engine::pass::{Pass, Read};
 use crate::engine::position::Position;
 use crate::engine::scan::{Goal, Remember, Scanned};
 use crate::engine::{Engine, batches};
 use crate::sink::Target;
-use crate::source::Plan;
+use crate::source::{Plan, Tracking};
 use crate::state::remembered::Remembered;
-use crate::types::{self, position};
+use crate::types::{self, position, same_name};
 use crate::{Context, Error, Event, Phase, Result, TargetCounts, codes};
 
 /// A pipeline's merge, as its config describes it.
@@ -26,6 +26,10 @@ pub(crate) struct Merge {
     /// A change row that is a delete sets the flag, and keeps the row.
     soft_deletes: bool,
     reports_ties: bool,
+    /// The rows are change rows, with operations.
+    has_operations: bool,
+    /// `load.current_rows`.
+    current_rows: Option<bool>,
     between_runs: BetweenRuns,
 }
 
@@ -49,6 +53,8 @@ impl Merge {
             on_no_match_source: write.on_no_match_source,
             soft_deletes: config.load.cdc.as_ref().is_some_and(|cdc| cdc.on_delete == OnDelete::SoftDelete),
             reports_ties: preset.is_some_and(|preset| !preset.upsert_wins_ties()),
+            has_operations: preset.is_some(),
+            current_rows: config.load.current_rows,
             between_runs: if is_in_order { BetweenRuns::LaterRunWins } else { BetweenRuns::ByStoredWatermark },
         }
     }
@@ -69,20 +75,48 @@ impl Merge {
             return Ok(config.write.match_keys.clone());
         }
         if plan.keys.is_empty() {
-            return Err(
-                Error::config("a merge needs keys, and the source names none").with_hint("set `write.match_keys`")
-            );
+            return Err(Error::config("a merge needs `write.match_keys`, since the source names no key of its own")
+                .with_hint("list the columns that identify a row"));
         }
         Ok(plan.keys.iter().map(|key| config.transform.output_of(key).unwrap_or(key).to_owned()).collect())
     }
 
-    pub(super) fn fold(&self, pass: &Pass, plan: &Plan) -> Result<Fold> {
+    pub(super) async fn fold(&self, pass: &Pass<'_>, plan: &Plan) -> Result<Fold> {
+        let keys = self.keys(pass.engine, plan)?;
+        let current_rows = self.current_rows.unwrap_or_else(|| are_unique(&keys, plan, &pass.engine.config.transform));
         Ok(Fold {
-            keys: self.keys(pass.engine, plan)?,
+            keys,
             pick: if self.on_match == OnMatch::Ignore { Pick::Earliest } else { Pick::Latest },
             soft_deletes: self.soft_deletes,
             reports_ties: self.reports_ties,
+            current_rows,
+            filtered: match self.has_operations {
+                true => Filtered::Deletes,
+                false if current_rows && self.removes_filtered(pass).await? => Filtered::RemovesKey,
+                false => Filtered::IsDropped,
+            },
         })
+    }
+
+    /// Whether a current row that fails `transform.where` takes its key out of the target.
+    async fn removes_filtered(&self, pass: &Pass<'_>) -> Result<bool> {
+        // `on_no_match_source` deals with such a key in its own way, and `on_match: ignore` touches no row.
+        let has_filter = pass.engine.config.transform.filter.is_some();
+        if !has_filter || self.removes_unmatched() || self.on_match == OnMatch::Ignore {
+            return Ok(false);
+        }
+        // Pipelines that divide one source among them by `where` would delete each other's rows.
+        if self.current_rows.is_none()
+            && let Some(other) = pass.other_pipeline().await?
+        {
+            let message = format!(
+                "the pipeline `{other}` keeps state in this target, so a row that no longer passes `transform.where` \
+                 stays in it. Set `load.current_rows` to true to remove such rows, or to false if the other loads them"
+            );
+            pass.ctx.warn_as(codes::SHARED_TARGET, message);
+            return Ok(false);
+        }
+        Ok(true)
     }
 
     pub(super) async fn write(&self, pass: &Pass<'_>, read: &Read) -> Result<Written> {
@@ -105,13 +139,22 @@ impl Merge {
             return Ok(written);
         }
 
-        let unordered_type = self.watermark_type_to_compare(scanned);
+        let unordered_type = self.watermark_type_to_compare(read, fold);
         let stored_order = match unordered_type {
             Some(name) => StoredOrder::of(engine, name, &Schema::new(written.fields.clone()))?,
             None => None,
         };
         let cannot_order = unordered_type.is_some() && stored_order.is_none();
-        let rules = MergeRules { fold: fold.clone(), actions, flag, memory: memory(pass, read)?, stored_order };
+        let rules = MergeRules {
+            fold: fold.clone(),
+            actions,
+            flag,
+            memory: memory(pass, read)?,
+            stored_order,
+            // A full load and a range read mostly rows that the target has. Any other run reads what has changed.
+            skips_equal_rows: read.step.demand.request.tracking == Tracking::None,
+            protected: pass.others_columns(read, &fold.keys).await?,
+        };
         let job = MergeJob::new(ctx, runner, target, pass.write_kind(), written.fields.clone(), rules).await?;
         let mut merged = job.stage(ctx, runner, &scanned.runs).await?;
         if cannot_order && merged.counts.updated > 0 {
@@ -119,6 +162,14 @@ impl Merge {
                 codes::UNORDERED_MERGE,
                 "the target does not have the watermark as it was read, so this run's rows replaced those of earlier \
                  runs even if they are older",
+            );
+        }
+
+        if self.current_rows == Some(true) && merged.superseded > 0 {
+            ctx.warn_as(
+                codes::KEY_NOT_UNIQUE,
+                "`load.current_rows` is true, but the run read several rows for one key, and kept the one with the \
+                 highest watermark. Unless a row changed during the read, the source does not hold current rows",
             );
         }
 
@@ -155,11 +206,14 @@ impl Merge {
     }
 
     /// The watermark's type, if each update has to be compared with the watermark of the row that it replaces.
-    fn watermark_type_to_compare<'a>(&self, scanned: &'a Scanned) -> Option<&'a str> {
-        match (self.between_runs, self.on_match) {
-            (BetweenRuns::ByStoredWatermark, OnMatch::Update) => scanned.tally.watermark_type.as_deref(),
-            _ => None,
+    fn watermark_type_to_compare<'a>(&self, read: &'a Read, fold: &Fold) -> Option<&'a str> {
+        // A full load lacks the rows of a file that waits, though an earlier run may have had them.
+        let is_partial_load = read.step.demand.request.tracking == Tracking::None && !read.step.plan.waiting.is_empty();
+        let may_be_older = self.between_runs == BetweenRuns::ByStoredWatermark || is_partial_load;
+        if may_be_older && self.on_match == OnMatch::Update && !fold.current_rows {
+            return read.scanned.tally.watermark_type.as_deref();
         }
+        None
     }
 
     /// The column that marks deleted rows, if there is one.
@@ -192,10 +246,10 @@ impl Merge {
         scanned: &Scanned,
         target: &Target,
     ) -> Result<()> {
-        if scanned.counts.loaded == 0 {
+        if scanned.counts.loaded == 0 && scanned.runs.is_empty() {
             return Ok(());
         }
-        let has = |fields: &Fields, key: &str| position(fields, key).is_some();
+        let has = |fields: &Fields, key: &str| types::field(&batches::schema(fields), key).is_some();
         let output = &scanned.shape.output;
         if let Some(key) = keys.iter().find(|key| !has(output, key)) {
             return Err(types::missing("key column", key, &batches::schema(output)).at("`write.match_keys`"));
@@ -216,6 +270,13 @@ impl Merge {
         }
         Ok(())
     }
+}
+
+/// Whether the source reports that no two of its rows have the same values in these output columns.
+fn are_unique(keys: &[String], plan: &Plan, transform: &Transform) -> bool {
+    let is_key =
+        |column: &String| keys.iter().filter_map(|key| transform.source_of(key)).any(|key| same_name(key, column));
+    plan.unique_keys.iter().any(|unique| !unique.is_empty() && unique.iter().all(is_key))
 }
 
 /// What the merge knows of the changes that earlier runs applied, and which of its own it must remember.

@@ -5,9 +5,11 @@ mod guards;
 mod merge;
 mod replace_all;
 mod replace_range;
+mod shared_target;
 
 use arrow::datatypes::Fields;
 
+pub(super) use append::remember;
 pub(crate) use merge::Merge;
 pub(super) use replace_range::{RemoveRangeJob, cannot_replace, watermark_in_target};
 
@@ -80,14 +82,16 @@ impl Write {
 
 impl Pass<'_> {
     /// Where the scan puts its rows.
-    pub(super) fn goal(&self, plan: &Plan) -> Result<Goal> {
+    pub(super) async fn goal(&self, plan: &Plan) -> Result<Goal> {
         if let Write::Merge(merge) = &self.kind.write {
-            return Ok(Goal::Merge(merge.fold(self, plan)?));
+            return Ok(Goal::Merge(merge.fold(self, plan).await?));
         }
+        let replaces_rows = matches!(self.kind.write, Write::ReplaceRange) && self.target.has_rows;
         Ok(Goal::Stage(Staging {
             destination: self.destination(),
             uniform_files: self.target.uniform_files,
-            checks_stored_watermark: matches!(self.kind.write, Write::ReplaceRange) && self.target.has_rows,
+            checks_stored_watermark: replaces_rows,
+            records_changes: replaces_rows && self.target.records_changes,
         }))
     }
 
@@ -105,6 +109,7 @@ impl Pass<'_> {
         if self.kind.is_refresh {
             written.counts.deleted = self.target.rows.unwrap_or(0);
         }
+        self.check_written(read, &written).await?;
         Ok(written)
     }
 

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::Fields;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::guards::would_empty;
 use super::{Written, append};
 use crate::config::{Load, PipelineConfig};
+use crate::engine::batches;
 use crate::engine::pass::{Pass, Read};
 use crate::engine::runner::{Job, Worker};
-use crate::engine::stager::Destination;
+use crate::engine::stager::{ChangeType, Destination, Feed};
 use crate::engine::stored_watermark::StoredWatermark;
 use crate::sink::{Part, Receipt, Target};
 use crate::state::remembered::Remembered;
@@ -25,22 +26,7 @@ pub(super) async fn write(pass: &Pass<'_>, read: &Read) -> Result<Written> {
     remembered.rows.retain(|row| !contains(window, row.mark));
     let mut written = append::add_to(remembered, pass, read)?;
 
-    let removed = remove_range(pass, window).await?;
-    if let Some(file) = read.step.plan.waiting.first()
-        && removed.rows > 0
-    {
-        return Err(Error::data(format!(
-            "{} is younger than `source.min_age`, so the range would be replaced without its rows",
-            file.name
-        ))
-        .with_hint("wait, or run with `--set source.min_age=null`"));
-    }
-    if removed.rows > 0 && written.counts.inserted == 0 {
-        if pass.target.rows == Some(removed.rows) && !pass.engine.config.write.allow_empty {
-            return Err(would_empty());
-        }
-        pass.ctx.warn_as(codes::EMPTY_RANGE, "the source has no rows in the range, so the target now has none there");
-    }
+    let removed = remove_range(pass, window, &written.fields).await?;
     written.receipts.extend(removed.receipts);
     written.counts.deleted = removed.rows;
     Ok(written)
@@ -68,8 +54,8 @@ pub(in crate::engine) fn watermark_in_target(
     StoredWatermark::find(config, schema)?.ok_or_else(absent).map(Some)
 }
 
-/// Stages the removal of the target's rows in `window`.
-async fn remove_range(pass: &Pass<'_>, window: &Window) -> Result<Removed> {
+/// Stages the removal of the target's rows in `window`. `fields` are its columns afterwards.
+async fn remove_range(pass: &Pass<'_>, window: &Window, fields: &Fields) -> Result<Removed> {
     let Pass { ctx, engine, runner, target, .. } = *pass;
     let mut all = Removed::default();
     let Some(watermark) = watermark_in_target(&engine.config, target)? else { return Ok(all) };
@@ -86,6 +72,8 @@ async fn remove_range(pass: &Pass<'_>, window: &Window) -> Result<Removed> {
         watermark,
         load: engine.config.load.clone(),
         window: window.clone(),
+        fields: fields.clone(),
+        records_changes: target.records_changes,
     };
     for removed in runner.run(ctx, &Arc::new(job), &tasks).await? {
         all.receipts.extend(removed.receipts);
@@ -101,6 +89,27 @@ pub(in crate::engine) struct RemoveRangeJob {
     watermark: StoredWatermark,
     load: Load,
     window: Window,
+    #[serde(with = "crate::state::fields")]
+    fields: Fields,
+    records_changes: bool,
+}
+
+impl RemoveRangeJob {
+    /// Stages the rows at `positions` as deletes of the change feed.
+    async fn record(&self, worker: &Worker, ctx: &Context, part: &Part, positions: &[u64]) -> Result<Vec<Receipt>> {
+        let mut feed = Feed::new(worker, ctx, &self.destination);
+        let outcome = async {
+            let editor = worker.plugins.editor()?;
+            let schema = batches::schema(&self.fields);
+            let mut stream = editor.read(ctx, &self.destination.snapshot, part, schema, Some(positions)).await?;
+            while let Some(rows) = ctx.until_cancelled(stream.try_next()).await?? {
+                feed.record(ChangeType::Delete, &rows).await?;
+            }
+            Ok(())
+        };
+        let outcome = outcome.await;
+        feed.finish(outcome).await
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -141,6 +150,9 @@ impl Job for RemoveRangeJob {
         }
         let mut removed = Removed { receipts: Vec::new(), rows: positions.len() as u64 };
         if removed.rows > 0 && !worker.dry_run {
+            if self.records_changes {
+                removed.receipts = self.record(worker, ctx, &part, &positions).await?;
+            }
             let only_some = (removed.rows < rows).then_some(&positions[..]);
             removed.receipts.push(editor.remove(ctx, snapshot, &part, only_some).await?);
         }

@@ -32,7 +32,8 @@ fn same_rules(then: &Head, now: &Head) -> bool {
 }
 
 impl DeltaSink {
-    pub(super) async fn publish(&self, ctx: &Context, commit: &Commit) -> Result<()> {
+    /// Returns the version that it made.
+    pub(super) async fn publish(&self, ctx: &Context, commit: &Commit) -> Result<u64> {
         let view = View::parse(&commit.target.snapshot)?;
         let staged = Staged::sum(&commit.receipts)?;
         let folder = StateFolder::new(&self.table, &commit.pipeline);
@@ -70,7 +71,7 @@ impl DeltaSink {
                 if let Some(pointer) = pointer {
                     prune(ctx, &folder, pointer).await;
                 }
-                return Ok(());
+                return Ok(version);
             }
             if let Some(pointer) = pointer {
                 folder.withdraw(pointer).await;

@@ -150,6 +150,7 @@ impl Sink for DeltaSink {
         }
         ctx.check_cancelled()?;
         target.schema = Some(layout.schema().clone());
+        target.version = Some(now.head.version);
         target.has_rows = now.has_rows();
         target.rows = now.files.iter().map(DataFile::live_rows).sum();
         let names = state::pipelines(&now.txns).map(|(name, _)| name);
@@ -167,7 +168,11 @@ impl Sink for DeltaSink {
     }
 
     async fn commit(&self, ctx: &Context, commit: &Commit) -> Result<()> {
-        self.publish(ctx, commit).await
+        self.publish(ctx, commit).await.map(drop)
+    }
+
+    async fn commit_versioned(&self, ctx: &Context, commit: &Commit) -> Result<Option<u64>> {
+        self.publish(ctx, commit).await.map(Some)
     }
 
     async fn discard(&self, _ctx: &Context, receipts: &[Receipt]) -> Result<()> {

@@ -4,8 +4,8 @@ use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 
 use super::*;
 use crate::cdc::Operation::{self, Delete, Update};
-use crate::engine::merge::{Fold, Memory, as_changes};
-use crate::state::order::OrderWriter;
+use crate::engine::merge::{ChangeKind, Fold, Memory, as_changes};
+use crate::state::order::{OrderWriter, TieBreak};
 use crate::state::remembered::Remembered;
 
 /// Successive runs that each read some changes to one key.
@@ -25,10 +25,11 @@ impl Runs {
         let (operations, marks): (Vec<_>, Vec<_>) = rows.iter().copied().unzip();
         let keys: ArrayRef = Arc::new(Int64Array::from(vec![1; rows.len()]));
         let values = RecordBatch::try_from_iter([("k", keys)]).unwrap();
-        let orders = OrderWriter::new(rows.len(), Some(&marks)).finish(None, true, 0.., &operations, false);
+        let orders = OrderWriter::new(rows.len(), Some(&marks), 0).finish(TieBreak::default(), 0.., &operations);
         let fingerprints = BinaryArray::from_iter_values(marks.iter().map(|mark| mark.to_be_bytes()));
-        let deletes = operations.iter().map(|operation| *operation == Delete).collect();
-        let changes = Changes::new(&as_changes(&values, deletes, orders, fingerprints).unwrap(), &self.rules.fold);
+        let kind = |operation: &Operation| if *operation == Delete { ChangeKind::Delete } else { ChangeKind::Upsert };
+        let kinds = operations.iter().map(kind).collect();
+        let changes = Changes::new(&as_changes(&values, kinds, orders, fingerprints).unwrap(), &self.rules.fold);
         let changes = changes.unwrap();
         let winners = changes.winners((0..rows.len() as u32).collect(), &self.rules.fold).unwrap();
 
@@ -93,4 +94,24 @@ fn when_the_earliest_stays_only_an_earlier_change_displaces_it() {
     assert_eq!(runs.read(&[(Update, 9)]), Some((Action::Upsert, 9)));
     assert_eq!(runs.read(&[(Update, 5)]), Some((Action::Displace, 5)));
     assert_eq!(runs.read(&[(Update, 5)]), None);
+}
+
+#[test]
+fn a_current_row_wins_whatever_its_watermark() {
+    let mut runs = Runs::new(Fold { current_rows: true, ..Fold::default() });
+    runs.read(&[(Update, 900)]);
+
+    assert_eq!(runs.read(&[(Update, 5)]), Some((Action::Upsert, 5)));
+    assert_eq!(runs.read(&[(Update, 5)]), None);
+    assert_eq!(runs.read(&[(Delete, 5)]), Some((Action::Delete, 5)));
+    assert_eq!(runs.read(&[(Update, 4)]), Some((Action::Upsert, 4)));
+}
+
+#[test]
+fn a_current_row_below_the_floor_ends_the_memory_of_its_key() {
+    let mut runs = Runs::new(Fold { current_rows: true, ..Fold::default() });
+    runs.read(&[(Update, 900)]);
+
+    assert_eq!(runs.read(&[(Update, -1)]), Some((Action::Upsert, -1)));
+    assert_eq!(runs.read(&[(Update, 900)]), Some((Action::Upsert, 900)));
 }

@@ -1,0 +1,133 @@
+//! The way of a merge's rows from the window into its sorted runs.
+
+use arrow::array::{BinaryArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+
+use super::batch::{Passing, Types};
+use super::changes::{ChangeRows, fingerprints, missing_operation_column};
+use super::task::{OpenSplit, Scanner};
+use crate::cdc::Operation;
+use crate::engine::batches;
+use crate::engine::merge::{ChangeKind, Filtered, Fold, as_changes};
+use crate::watermark::Mark;
+use crate::{Result, types};
+
+/// What a merge must know of some rows besides their values.
+struct Described {
+    operations: Vec<Operation>,
+    orders: BinaryArray,
+    fingerprints: BinaryArray,
+}
+
+impl Scanner<'_> {
+    /// `marks` are those of the whole batch. Changes above `floor` may have to be remembered.
+    pub(super) async fn fold(
+        &mut self,
+        fold: &Fold,
+        mut passing: Passing<'_>,
+        split: &OpenSplit,
+        marks: Option<&[Mark]>,
+        floor: Option<Mark>,
+    ) -> Result<()> {
+        let described = self.describe(&passing, split, marks, floor).await?;
+        let all_rows = passing.rows.clone();
+        let passes = self.transform(&mut passing, split)?;
+
+        let is_ignored = |row: usize| described.operations[row] == Operation::Ignore;
+        let fails = |row: usize| passes.as_ref().is_some_and(|passes| !passes.value(row));
+        let is_filtered = |row: usize| fold.filtered != Filtered::Deletes && fails(row);
+        let ignored = BooleanBuffer::collect_bool(all_rows.len(), is_ignored);
+        let filtered = BooleanBuffer::collect_bool(all_rows.len(), is_filtered);
+        self.output.counts.ignored += ignored.count_set_bits() as u64;
+        self.output.counts.filtered += filtered.count_set_bits() as u64;
+        if fold.filtered == Filtered::RemovesKey && filtered.count_set_bits() > 0 {
+            self.remove_keys(fold, &passing.batch, &described, &filtered).await?;
+        }
+        passing.keep(&!&(&ignored | &filtered))?;
+        self.convert(Types::Target, &mut passing, split).await?;
+
+        let mut left = passing.rows.iter().peekable();
+        let kept = BooleanBuffer::collect_bool(all_rows.len(), |row| left.next_if_eq(&&all_rows[row]).is_some());
+        let kind = |row: usize| match described.operations[row] == Operation::Delete || fails(row) {
+            true => ChangeKind::Delete,
+            false => ChangeKind::Upsert,
+        };
+        self.output.counts.loaded += passing.rows.len() as u64;
+        self.push(&passing.batch, kept.set_indices().map(kind).collect(), &described, &kept).await
+    }
+
+    async fn describe(
+        &mut self,
+        passing: &Passing<'_>,
+        split: &OpenSplit,
+        marks: Option<&[Mark]>,
+        floor: Option<Mark>,
+    ) -> Result<Described> {
+        let delivered = passing.raw_rows()?;
+        let origin = passing.origin(split);
+        let flags = self.changes.flags(&delivered, &passing.batch, &origin).map_err(|error| split.blame(error))?;
+        let operations = match self.changes.operations(&flags) {
+            Ok(operations) => operations,
+            Err(error) => {
+                let row = self.changes.first_refused(&flags).map_or(0, |row| passing.rows[row] as usize);
+                let error = match self.job.load.cdc.as_ref().and_then(|cdc| cdc.operation_column.as_ref()) {
+                    Some(name) if types::column(&flags, name).is_none() => {
+                        missing_operation_column(name, flags.schema_ref(), &self.job.rules.transform)
+                    }
+                    _ => error,
+                };
+                return Err(error.at(split.locate(row).await));
+            }
+        };
+        let marks: Option<Vec<_>> = marks.map(|marks| passing.rows.iter().map(|row| marks[*row as usize]).collect());
+        let rows = ChangeRows {
+            delivered: &delivered,
+            typed: &passing.batch,
+            marks: marks.as_deref(),
+            operations: &operations,
+            split: &split.request.split,
+            origin,
+        };
+        let orders = self.changes.orders(&rows, &self.to_source.converter)?;
+        // Below the prior mark, and in the future, lie the changes that may be remembered already.
+        let prior = self.job.thresholds.mark;
+        let wanted =
+            |row: usize| marks.as_ref().is_some_and(|marks| Some(marks[row]) > floor || Some(marks[row]) <= prior);
+        Ok(Described { fingerprints: fingerprints(&passing.batch, wanted)?, operations, orders })
+    }
+
+    /// Passes on the keys of the `filtered` rows. Their other values need not fit the target, and a key that does not
+    /// fit cannot be in it.
+    async fn remove_keys(
+        &mut self,
+        fold: &Fold,
+        batch: &RecordBatch,
+        described: &Described,
+        filtered: &BooleanBuffer,
+    ) -> Result<()> {
+        let keys = batch.project(&fold.key_holders(batch.schema_ref().fields()))?;
+        let (keys, misfits) = self.to_target.converter.batch(&keys, &self.to_target.schema)?;
+        let kept = match misfits {
+            Some(misfits) => filtered & &!&misfits,
+            None => filtered.clone(),
+        };
+        let kinds = vec![ChangeKind::Filtered; kept.count_set_bits()];
+        self.push(&batches::filter(&keys, &kept)?, kinds, described, &kept).await
+    }
+
+    /// `values` are the rows of `described` that are `kept`.
+    async fn push(
+        &mut self,
+        values: &RecordBatch,
+        kinds: Vec<ChangeKind>,
+        described: &Described,
+        kept: &BooleanBuffer,
+    ) -> Result<()> {
+        let orders = batches::filter_bytes(described.orders.clone(), kept);
+        let fingerprints = batches::filter_bytes(described.fingerprints.clone(), kept);
+        match &mut self.runs {
+            Some(runs) => runs.push(as_changes(values, kinds, orders, fingerprints)?).await,
+            None => Ok(()),
+        }
+    }
+}
