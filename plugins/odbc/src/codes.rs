@@ -9,6 +9,8 @@ highwater_core::warning_codes! {
     pub(crate) PARTITIONS_IGNORED = "partitions_ignored";
     /// A large result could not be read in pages, so the driver may have held all of it in memory.
     pub(crate) UNPAGED_RESULT = "unpaged_result";
+    /// An ODBC driver is not set up for Unicode, so text outside ASCII may change on its way to or from the database.
+    pub(crate) DRIVER_ENCODING = "driver_encoding";
     /// PostgreSQL's `infinity` or `-infinity` was loaded as the last or the first moment that the target can hold.
     pub(crate) INFINITE_TIME = "infinite_time";
     /// The date `0000-00-00` of MariaDB or MySQL was loaded as NULL.

@@ -84,6 +84,8 @@ pub(crate) struct Column {
     pub(crate) nullable: bool,
     /// Batches carry the text of the values, for the engine to convert.
     pub(crate) as_written: bool,
+    /// SQL Server's counter of changes.
+    pub(crate) is_rowversion: bool,
 }
 
 impl Column {

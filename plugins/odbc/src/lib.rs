@@ -27,7 +27,7 @@ use worker::Connector;
 
 inventory::submit! {
     Plugin::source::<Options>("odbc", "A table or query of any SQL database", build)
-        .with_secrets(&["connection"])
+        .with_secrets(&["connection", "access_token"])
         .with_example(
             "type: odbc\n\
              connection: \"Driver={PostgreSQL Unicode};Server=db;Database=shop;Uid=etl;Pwd={${DB_PASSWORD:-}}\"\n\

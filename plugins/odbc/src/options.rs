@@ -23,6 +23,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 pub(crate) struct Options {
     /// An ODBC connection string, with a `Driver` or a `DSN`.
     connection: String,
+    /// A Microsoft Entra token to log in with, through Microsoft's driver for SQL Server.
+    access_token: Option<String>,
     /// The table or view to read: `orders`, or `sales.orders`. Put a part that has a dot in double quotes.
     table: Option<String>,
     /// A SELECT to read instead of a table, in the database's dialect.
@@ -35,7 +37,7 @@ pub(crate) struct Options {
     partition_column: Option<String>,
     /// How long connecting may take. The default is `20s`.
     connect_timeout: Option<String>,
-    /// How often to try again after a passing fault, before any row is read. The default is 3.
+    /// How often to try again after a passing fault, before any row is read. The default is 3, or 12 for SQL Server.
     retries: Option<u32>,
 }
 
@@ -77,8 +79,7 @@ pub(crate) fn parse(config: &PluginConfig) -> Result<(Connector, Reading)> {
     let timeout = timeout.filter(|timeout| !timeout.is_zero() && *timeout <= LONGEST_TIMEOUT).ok_or_else(|| {
         config.error("connect_timeout", "`connect_timeout` must be a length of time up to an hour, like `30s`")
     })?;
-    let retries = options.retries.unwrap_or(3);
-    if retries > MOST_RETRIES {
+    if options.retries.is_some_and(|retries| retries > MOST_RETRIES) {
         return Err(config.error("retries", format!("`retries` must be from 0 to {MOST_RETRIES}")));
     }
     if options.partitions.is_some_and(|count| !(1..=MOST_PARTITIONS).contains(&count)) {
@@ -90,8 +91,16 @@ pub(crate) fn parse(config: &PluginConfig) -> Result<(Connector, Reading)> {
         partition_column: options.partition_column,
         declared: config.declared()?,
     };
-    let query = reading.subject.query().map(str::to_owned);
-    Ok((Connector { string, folder: config.base_dir("connection"), timeout, retries, query }, reading))
+    let connector = Connector {
+        string,
+        // A variable that is not set leaves it empty.
+        access_token: options.access_token.filter(|token| !token.is_empty()),
+        folder: config.base_dir("connection"),
+        timeout,
+        retries: options.retries,
+        query: reading.subject.query().map(str::to_owned),
+    };
+    Ok((connector, reading))
 }
 
 fn subject(config: &PluginConfig, table: Option<String>, query: Option<String>) -> Result<Subject> {

@@ -57,11 +57,10 @@ impl Relation {
         let (label, from, columns, catalog) = match subject {
             Subject::Table(written, name) => {
                 let label = format!("table `{written}`");
-                let (name, columns) = find_table(session, name).map_err(|error| {
+                let (name, columns, catalog) = describe_table(session, name).map_err(|error| {
                     let hint = "check its spelling and schema, and that the user may read it; SQL goes under `query`";
                     hint_if_refused(error, hint).at(format!("cannot read {label}"))
                 })?;
-                let catalog = catalog_of(session, &name, &columns)?;
                 (label, name.sql(session.dialect), columns, catalog)
             }
             Subject::Query(query) => {
@@ -109,11 +108,12 @@ impl Relation {
         Schema::new(self.columns.iter().map(Column::field).collect::<Vec<_>>())
     }
 
-    /// Makes text of the columns whose values `source.columns` may want though their own type cannot hold them.
+    /// Widens the columns whose values `source.columns` may want though their own type cannot hold them.
     pub(crate) fn declare(&mut self, dialect: Dialect, declared: &Schema) {
         for field in declared.fields() {
             let Ok(index) = self.find("column", field.name()) else { continue };
             let is_text = *field.data_type() == DataType::Utf8;
+            let is_wide_number = matches!(field.data_type(), DataType::Int64 | DataType::Decimal128(..));
             let column = &mut self.columns[index];
             match column.kind {
                 Kind::Binary => {}
@@ -121,6 +121,9 @@ impl Relation {
                 Kind::Decimal(..) | Kind::Date | Kind::Timestamp { .. } if is_text && column.wire == Wire::Text => {
                     column.kind = Kind::Text;
                 }
+                // A driver may describe an integer as narrower than it is.
+                Kind::Int8 | Kind::Int16 | Kind::Int32 if is_text || is_wide_number => column.kind = Kind::Int64,
+                Kind::Int64 if is_text && matches!(dialect, Dialect::Other(_)) => column.kind = Kind::Decimal(38, 0),
                 _ => {}
             }
         }
@@ -138,6 +141,7 @@ impl Relation {
             Kind::Digits if window.format.is_none() => {
                 (column.kind, self.whole_watermark) = (Kind::Decimal(38, 0), Some(index));
             }
+            Kind::Binary if column.is_rowversion => column.make_rowversion_number(),
             Kind::Date | Kind::Timestamp { .. } if is_sqlite && window.format.is_some() => column.make_sqlite_text(),
             // Any text may be there, and the codec is to judge it.
             Kind::Date | Kind::Timestamp { .. } | Kind::Int64 if is_sqlite => column.as_written = true,
@@ -148,7 +152,7 @@ impl Relation {
     }
 
     fn add_expression(&mut self, session: &Session, expression: &str) -> Result<usize> {
-        let sql = format!("({expression}\n)");
+        let sql = format!("({}\n)", without_alias(expression));
         let described = describe_list(session, &format!("{sql} AS watermark"), &self.from, None)
             .map_err(|error| error.at("the database refuses `watermark_expression`"))?;
         let Ok([column]) = <[Column; 1]>::try_from(described) else {
@@ -172,7 +176,17 @@ impl Relation {
 
 /// Adds `hint` if the database refused the statement, and not if it could not be reached.
 fn hint_if_refused(error: Error, hint: &str) -> Error {
-    if error.kind() == ErrorKind::Config { error.with_hint(hint) } else { error }
+    if error.kind() == ErrorKind::Config && error.hint().is_none() { error.with_hint(hint) } else { error }
+}
+
+/// `expression` without an `AS name` at its end, with which onETL's users write one.
+fn without_alias(expression: &str) -> &str {
+    let is_name = |text: &str| text.trim_matches(['"', '`', '[', ']']).chars().all(|c| c.is_alphanumeric() || c == '_');
+    let Some((rest, name)) = expression.trim_end().rsplit_once(char::is_whitespace) else { return expression };
+    match rest.trim_end().rsplit_once(char::is_whitespace) {
+        Some((value, keyword)) if keyword.eq_ignore_ascii_case("as") && is_name(name) => value,
+        _ => expression,
+    }
 }
 
 /// The line break ends a comment on the query's last line.
@@ -183,9 +197,29 @@ fn subquery(query: &str) -> String {
 fn describe_list(session: &Session, list: &str, from: &str, table: Option<&TableName>) -> Result<Vec<Column>> {
     let described = match session.dialect {
         Dialect::Sqlite => sqlite_columns(session, list, from, table)?,
-        _ => session.execute(&Sql::new(format!("SELECT {list} FROM {from} WHERE 1 = 0")))?.describe()?,
+        _ => session.describe(&Sql::new(format!("SELECT {list} FROM {from} WHERE 1 = 0")))?,
     };
-    Ok(described.iter().map(|described| session.dialect.column(described)).collect())
+    let mut columns: Vec<_> = described.iter().map(|described| session.dialect.column(described)).collect();
+    for column in columns.iter_mut().filter(|column| column.wire == Wire::Wide) {
+        column.wire = session.wide_wire();
+    }
+    Ok(columns)
+}
+
+/// The name under which the table was found, its columns and its catalog.
+fn describe_table(session: &Session, name: &TableName) -> Result<(TableName, Vec<Column>, Catalog)> {
+    let (name, mut columns) = find_table(session, name)?;
+    let catalog = catalog_of(session, &name, &columns)?;
+    let has_invisible_columns = catalog.columns.len() > columns.len();
+    if has_invisible_columns {
+        let list: Vec<_> = catalog.columns.iter().map(|column| session.dialect.quote(&column.name)).collect();
+        columns = describe_list(session, &list.join(", "), &name.sql(session.dialect), Some(&name))?;
+    }
+    // MySQL's driver says that every `TIMESTAMP` and `AUTO_INCREMENT` column allows NULL.
+    for column in &mut columns {
+        column.nullable = catalog.column(&column.name).map_or(column.nullable, |listed| listed.nullable);
+    }
+    Ok((name, columns, catalog))
 }
 
 fn find_table(session: &Session, name: &TableName) -> Result<(TableName, Vec<Column>)> {
@@ -203,4 +237,19 @@ fn catalog_of(session: &Session, name: &TableName, columns: &[Column]) -> Result
         tracing::debug!(%error, "cannot read the table's key and indexes");
         if error.is_retryable() { Err(error) } else { Ok(Catalog::default()) }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_alias;
+
+    #[test]
+    fn only_an_alias_is_taken_from_the_end_of_an_expression() {
+        for text in ["f(c) as hwm", "f(c)\nAS\t\"hwm\" ", "f(c) As [hwm_1]"] {
+            assert_eq!(without_alias(text), "f(c)");
+        }
+        for text in ["c", "as", "CAST(c AS date)", "c || ' as x'", "has + alias", "\"as\" + c"] {
+            assert_eq!(without_alias(text), text);
+        }
+    }
 }

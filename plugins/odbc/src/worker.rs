@@ -7,7 +7,13 @@ use std::time::Duration;
 use highwater_core::{Context, Error, Result};
 use tokio::sync::oneshot;
 
+use crate::dialect::Dialect;
 use crate::driver::{ConnectionString, Interrupt, Session, Target};
+
+const DEFAULT_RETRIES: u32 = 3;
+
+/// Azure SQL and Fabric may be away for a minute. The pauses before so many retries add up to 64 s.
+const SQL_SERVER_RETRIES: u32 = 12;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -15,10 +21,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 /// How to reach the database.
 pub(crate) struct Connector {
     pub(crate) string: ConnectionString,
+    pub(crate) access_token: Option<String>,
     /// Where a relative path in the connection string starts.
     pub(crate) folder: PathBuf,
     pub(crate) timeout: Duration,
-    pub(crate) retries: u32,
+    pub(crate) retries: Option<u32>,
     /// The pipeline's `query`, to be kept out of the log.
     pub(crate) query: Option<String>,
 }
@@ -41,7 +48,8 @@ impl Drop for StopOnDrop {
 impl Connector {
     /// Connects, trying again after passing faults.
     pub(crate) async fn connect(&self, ctx: &Context) -> Result<Session> {
-        self.retrying(ctx, || self.connect_once(ctx)).await
+        let target = self.target(ctx).await?;
+        self.retrying(ctx, &target, || self.connect_once(ctx, &target)).await
     }
 
     /// Runs `job` on a new connection, and from the start again after a passing fault.
@@ -50,21 +58,28 @@ impl Connector {
         ctx: &Context,
         job: impl Fn(&Session) -> Result<T> + Clone + Send + Sync + 'static,
     ) -> Result<T> {
-        self.retrying(ctx, || async {
-            let (session, job) = (self.connect_once(ctx).await?, job.clone());
+        let target = self.target(ctx).await?;
+        self.retrying(ctx, &target, || async {
+            let (session, job) = (self.connect_once(ctx, &target).await?, job.clone());
             let _stop = StopOnDrop::new(&session);
             on_thread(ctx, move || job(&session)).await
         })
         .await
     }
 
-    async fn connect_once(&self, ctx: &Context) -> Result<Session> {
-        let (string, folder, query) = (self.string.clone(), self.folder.clone(), self.query.clone());
-        let timeout = self.timeout;
-        let open = move || {
-            let target = Target::resolve(&string, &folder)?;
-            Session::open(target, timeout, query).map_err(|error| error.at("cannot connect to the database"))
-        };
+    async fn target(&self, ctx: &Context) -> Result<Target> {
+        let (string, folder) = (self.string.clone(), self.folder.clone());
+        let target = on_thread(ctx, move || Target::resolve(&string, &folder)).await?;
+        match &self.access_token {
+            Some(token) => target.with_access_token(token),
+            None => Ok(target),
+        }
+    }
+
+    async fn connect_once(&self, ctx: &Context, target: &Target) -> Result<Session> {
+        let (target, timeout, query) = (target.clone(), self.timeout, self.query.clone());
+        let open =
+            move || Session::open(target, timeout, query).map_err(|error| error.at("cannot connect to the database"));
         // Not every driver keeps to ODBC's own limit.
         tokio::time::timeout(timeout, on_thread(ctx, open)).await.unwrap_or_else(|_| {
             Err(Error::io(format!("cannot connect to the database: no answer within {timeout:?}"))
@@ -72,12 +87,19 @@ impl Connector {
         })
     }
 
-    async fn retrying<T, F: Future<Output = Result<T>>>(&self, ctx: &Context, attempt: impl Fn() -> F) -> Result<T> {
+    async fn retrying<T, F: Future<Output = Result<T>>>(
+        &self,
+        ctx: &Context,
+        target: &Target,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
+        let default = if target.dialect == Dialect::SqlServer { SQL_SERVER_RETRIES } else { DEFAULT_RETRIES };
+        let retries = self.retries.unwrap_or(default);
         let (mut pause, mut attempts) = (FIRST_PAUSE, 0);
         loop {
             attempts += 1;
             match attempt().await {
-                Err(error) if error.is_retryable() && attempts <= self.retries => {
+                Err(error) if error.is_retryable() && attempts <= retries => {
                     tracing::debug!(%error, attempts, "trying again");
                     ctx.until_cancelled(tokio::time::sleep(pause)).await?;
                     pause = (pause * 2).min(LONGEST_PAUSE);

@@ -22,6 +22,7 @@ test_on!(all:
     a_future_row_loads_once_and_never_becomes_the_mark,
     a_table_of_only_future_rows_sets_no_mark,
     an_expression_runs_in_the_database,
+    an_expression_may_end_in_an_alias,
     a_query_is_read_by_its_watermark,
     a_fractional_watermark_is_refused,
     another_table_does_not_inherit_the_mark,
@@ -129,7 +130,9 @@ fn text_is_ordered_by_the_time_that_it_means(db: &Database) {
 
 fn offsets_are_ordered_by_instant(db: &Database) {
     let zoned = |id: u8, time: &str, offset: &str| match db.product {
-        Product::MariaDb => db.sql(&format!("SET time_zone = '{offset}'; INSERT INTO t VALUES ({id}, '{time}')")),
+        Product::MariaDb | Product::MySql => {
+            db.sql(&format!("SET time_zone = '{offset}'; INSERT INTO t VALUES ({id}, '{time}')"))
+        }
         _ => db.sql(&format!("INSERT INTO t VALUES ({id}, '{time}{offset}')")),
     };
     db.table_by(db.pick("timestamptz", "timestamp NULL", "timestamptz"), &[]);
@@ -263,6 +266,16 @@ fn an_expression_runs_in_the_database(db: &Database) {
 
     assert_eq!((second.rows("read"), second.mark()), (1, Some("3")));
     assert_eq!(db.loaded()[2], json!({"id": 3, "c": "aaa"}));
+}
+
+fn an_expression_may_end_in_an_alias(db: &Database) {
+    let expression = ("load.watermark_expression", json!("abs(c) as hwm"));
+    db.table_by("integer", &[("load.watermark_column", json!(null)), expression]);
+    db.insert("(1, -7)");
+
+    assert_eq!(db.run().ok().mark(), Some("7"));
+
+    assert_eq!(db.loaded(), [json!({"id": 1, "c": -7})]);
 }
 
 fn a_query_is_read_by_its_watermark(db: &Database) {

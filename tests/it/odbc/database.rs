@@ -8,13 +8,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 
-use super::servers::{mariadb, postgres};
-use crate::support::Project;
+use super::servers::{mariadb, mysql, postgres};
+use crate::support::{Project, installed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Product {
     Postgres,
     MariaDb,
+    /// With its own driver, Connector/ODBC.
+    MySql,
     Sqlite,
 }
 
@@ -53,8 +55,9 @@ impl Database {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test{}", COUNT.fetch_add(1, Ordering::Relaxed));
         let home = if product == Product::Postgres { "postgres" } else { "mysql" };
-        let mut database =
-            Self { product, name: home.to_owned(), project: Arc::new(Project::new().with_env("LC_ALL", "C")) };
+        // The C library then overwrites memory that is freed, so that a driver which still reads it shows.
+        let project = Project::new().with_env("LC_ALL", "C").with_env("MALLOC_PERTURB_", "65");
+        let mut database = Self { product, name: home.to_owned(), project: Arc::new(project) };
         if product != Product::Sqlite {
             database.sql(&format!("CREATE DATABASE {name} {options}"));
         }
@@ -62,17 +65,21 @@ impl Database {
         database
     }
 
-    /// The one of three spellings that is this product's.
+    /// The one of three spellings that is this product's. MySQL's is that of MariaDB.
     pub fn pick<T>(&self, postgres: T, mariadb: T, sqlite: T) -> T {
         match self.product {
             Product::Postgres => postgres,
-            Product::MariaDb => mariadb,
+            Product::MariaDb | Product::MySql => mariadb,
             Product::Sqlite => sqlite,
         }
     }
 
     pub fn port(&self) -> u16 {
-        if self.product == Product::Postgres { postgres().port } else { mariadb().port }
+        match self.product {
+            Product::Postgres => postgres().port,
+            Product::MySql => mysql().port,
+            _ => mariadb().port,
+        }
     }
 
     pub fn connection(&self) -> String {
@@ -83,8 +90,13 @@ impl Database {
     }
 
     pub fn connection_at(&self, port: u16) -> String {
-        let (driver, user) = self.pick(("PostgreSQL Unicode", "postgres"), ("MariaDB Unicode", "root"), ("", ""));
-        format!("Driver={{{driver}}};Server=127.0.0.1;Port={port};Database={};Uid={user}", self.name)
+        let driver = match self.product {
+            // The server has no TLS, so a password is sent under its public key.
+            Product::MySql => format!("{};GET_SERVER_PUBLIC_KEY=1", installed("mysql/lib/libmyodbc9w.so").display()),
+            _ => self.pick("{PostgreSQL Unicode}", "{MariaDB Unicode}", "").to_owned(),
+        };
+        let user = self.pick("postgres", "root", "");
+        format!("Driver={driver};Server=127.0.0.1;Port={port};Database={};Uid={user}", self.name)
     }
 
     /// Runs SQL with the product's own client, in UTC, and gives what it printed. `TS` is a timestamp without a zone,
@@ -115,10 +127,10 @@ impl Database {
                 command.args(["-p", &self.port().to_string(), &self.name]).env("PGCLIENTENCODING", "UTF8");
                 "SET TIME ZONE 'UTC'; SET DateStyle = 'ISO';"
             }
-            Product::MariaDb => {
+            Product::MariaDb | Product::MySql => {
                 command.args(["--no-defaults", "-Nrn", "-h127.0.0.1", "-uroot", "--default-character-set=utf8mb4"]);
                 command.args(["-P", &self.port().to_string(), &self.name]);
-                "SET time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT', max_recursive_iterations = 9999999;"
+                "SET time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT';"
             }
             Product::Sqlite => {
                 command.args(["-bail", "-cmd", ".timeout 60000"]).arg(self.path("source.db"));

@@ -1,17 +1,20 @@
-//! The `odbc` source against real PostgreSQL, MariaDB and SQLite.
+//! The `odbc` source against real PostgreSQL, MariaDB, MySQL, SQLite and Virtuoso, and a stand-in for SQL Server.
+//!
+//! `scripts/test` tells the tests that need more than Debian's packages by their last name: `mysql` or `microsoft`.
 
 /// Makes a test of each function for each of the products, such as `name::postgres`.
 macro_rules! test_on {
-    ($products:tt: $($name:ident),+ $(,)?) => { $(test_on!(@one $name $products);)+ };
-    (@one $name:ident all) => { test_on!(@each $name postgres Postgres mariadb MariaDb sqlite Sqlite); };
-    (@one $name:ident servers) => { test_on!(@each $name postgres Postgres mariadb MariaDb); };
-    (@each $name:ident $($test:ident $product:ident)+) => {
-        mod $name {
+    ($products:ident: $($name:ident),+ $(,)?) => { $(mod $name { test_on!(@$products $name); })+ };
+    (@all $name:ident) => { test_on!(@servers $name); test_on!(@one $name sqlite Sqlite); };
+    (@servers $name:ident) => { test_on!(@mariadb_and_mysql $name); test_on!(@one $name postgres Postgres); };
+    (@mariadb_and_mysql $name:ident) => { test_on!(@mysql $name); test_on!(@one $name mariadb MariaDb); };
+    (@mysql $name:ident) => { test_on!(@one $name mysql MySql #[ignore = "needs MySQL: scripts/setup --all"]); };
+    (@one $name:ident $test:ident $product:ident $(#[$ignore:meta])?) => {
+        #[test]
+        $(#[$ignore])?
+        fn $test() {
             use crate::odbc::database::{Database, Product};
-            $(#[test]
-            fn $test() {
-                super::$name(&Database::new(Product::$product));
-            })+
+            super::$name(&Database::new(Product::$product));
         }
     };
 }
@@ -21,9 +24,12 @@ mod current_rows;
 mod cursors;
 mod database;
 mod errors;
+mod mysql;
+mod other_drivers;
 mod partitions;
 mod plans;
 mod relay;
 mod servers;
+mod sql_server;
 mod values;
 mod windows;

@@ -1,7 +1,7 @@
 //! Reading in parallel and in pages, from a table that changes meanwhile, and through its index.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
@@ -20,6 +20,7 @@ test_on!(all:
 test_on!(servers:
     a_row_updated_between_partitions_is_neither_lost_nor_doubled,
     a_large_indexed_window_is_divided_unasked,
+    a_hash_index_does_not_count_as_serving_a_range,
     a_connection_lost_in_mid_read_keeps_the_mark,
 );
 
@@ -130,8 +131,9 @@ fn the_window_is_served_by_the_index(db: &Database) {
     assert_eq!(selects.len(), 2, "one for the range and one for NULLs: {selects:?}");
     for select in selects {
         let select = &select[select.find("SELECT").unwrap()..];
-        let plan = db.sql(&format!("{} {select}", db.pick("EXPLAIN", "EXPLAIN FORMAT=JSON", "EXPLAIN QUERY PLAN")));
-        assert!(plan.contains(db.pick(" t_c ", "\"key\": \"t_c\"", "USING INDEX t_c")), "{select}\n{plan}");
+        let plan =
+            db.sql(&format!("{} {select}", db.pick("EXPLAIN", "EXPLAIN FORMAT=TRADITIONAL", "EXPLAIN QUERY PLAN")));
+        assert!(plan.contains(db.pick(" t_c ", "\tt_c\tt_c\t", "USING INDEX t_c")), "{select}\n{plan}");
     }
     if db.product == Product::Postgres {
         let log = std::fs::read_to_string(format!("{}/log", postgres().folder)).unwrap();
@@ -144,7 +146,6 @@ fn the_window_is_served_by_the_index(db: &Database) {
 fn check_warns_of_a_nullable_or_unindexed_watermark(db: &Database) {
     db.sql("CREATE TABLE t (id integer PRIMARY KEY, c integer, d integer NOT NULL); CREATE INDEX t_d ON t (d, c)");
     db.incremental(&[]);
-    db.sql(db.pick("CREATE INDEX t_c ON t USING hash (c)", "CREATE UNIQUE INDEX t_c USING HASH ON t (c)", ""));
     db.cli(&["check", "pipeline.yaml"]).ok().says(&["`c` allows NULLs", "no index"]);
 
     for sound in ["id", "d"] {
@@ -154,6 +155,17 @@ fn check_warns_of_a_nullable_or_unindexed_watermark(db: &Database) {
 
         assert!(!check.stderr.contains("NULLs") && !check.stderr.contains("index"), "{}", check.stderr);
     }
+}
+
+fn a_hash_index_does_not_count_as_serving_a_range(db: &Database) {
+    db.sql(db.pick(
+        "CREATE TABLE t (c integer NOT NULL); CREATE INDEX t_c ON t USING hash (c)",
+        "CREATE TABLE t (c integer NOT NULL, INDEX USING HASH (c)) ENGINE = MEMORY",
+        "",
+    ));
+    db.incremental(&[]);
+
+    db.cli(&["check", "pipeline.yaml"]).ok().says(&["no index"]);
 }
 
 fn memory_does_not_grow_with_the_table(db: &Database) {
@@ -217,61 +229,4 @@ fn a_connection_lost_in_mid_read_keeps_the_mark(db: &Database) {
     assert_eq!((lost.mark(), db.ids()), (Some("0"), vec![0]));
     db.run().ok();
     assert_eq!(db.ids(), Vec::from_iter(0..=1000));
-}
-
-#[test]
-fn mariadb_pages_by_any_kind_of_key_or_none() {
-    let db = Database::new(Product::MariaDb);
-    for (columns, values) in [
-        ("a varchar(9), b int, PRIMARY KEY (a, b)", "ELT(n % 4 + 1, '', 'É', 'b''?', 'a'), n"),
-        ("a binary(16), b int, PRIMARY KEY (a)", "UNHEX(MD5(n)), 0"),
-        ("a uuid, b int, PRIMARY KEY (a)", "UUID(), 0"),
-        (
-            "a datetime(3), b decimal(30, 2), PRIMARY KEY (a, b)",
-            "IF(n % 2, 0, '2020-01-01 10:00:00.5'), 100000000000000000000 + n / 100",
-        ),
-        ("a bigint unsigned, b int, PRIMARY KEY (a)", "18446744073709551615 - n, 0"),
-        ("a enum('z', 'a'), b int, PRIMARY KEY (a, b)", "n % 2 + 1, n"),
-        ("a int, b int", "0, 0"),
-    ] {
-        db.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id int, note text, {columns})"));
-        db.fill(300, &format!("n, '', {values}"));
-        db.full(&[]);
-
-        db.run_with(&["--full-refresh"]).ok();
-
-        assert_eq!(db.ids(), Vec::from_iter(1..=300), "{columns}");
-    }
-}
-
-#[test]
-fn mariadb_pages_come_from_one_snapshot() {
-    let db = Database::new(Product::MariaDb);
-    db.sql("CREATE TABLE t (id int PRIMARY KEY, note text)");
-    db.fill(100, "n, ''");
-    let writer = Mutex::new(Some(db.clone()));
-    let relay = Relay::to(db.port(), move |_, message| {
-        if let Some(db) = writer.lock().unwrap().take_if(|_| message.contains("`id` >")) {
-            db.sql("UPDATE t SET id = 1000 WHERE id = 1; UPDATE t SET id = 0 WHERE id = 100");
-        }
-        Verdict::Pass
-    });
-    db.full(&[("source.connection", json!(db.connection_at(relay.port)))]);
-
-    db.run().ok();
-
-    assert_eq!(db.sql("SELECT MAX(id) FROM t"), "1000");
-    assert_eq!(db.ids(), Vec::from_iter(1..=100));
-}
-
-#[test]
-fn mariadb_reads_a_query_for_a_user_who_may_only_select() {
-    let db = Database::new(Product::MariaDb);
-    db.sql("CREATE TABLE t (id int); INSERT INTO t VALUES (1), (2)");
-    db.sql("CREATE USER reader; GRANT SELECT ON t TO reader");
-    db.full(&[("source.connection", json!(db.connection().replace("root", "reader")))]);
-
-    db.run().ok();
-
-    assert_eq!(db.ids(), [1, 2]);
 }

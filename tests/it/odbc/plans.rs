@@ -13,18 +13,22 @@ test_on!(all:
     the_highest_watermark_is_found_also_below_the_window,
 );
 
+/// A connection string that works from any folder.
+fn connection(db: &Database) -> String {
+    db.connection().replace("source.db", db.path("source.db").to_str().unwrap())
+}
+
 /// Plans to read the `table` or `query` that `subject` names.
-fn plan(db: &Database, subject: (&str, &str), request: &PlanRequest) -> Plan {
-    let connection = db.connection().replace("source.db", db.path("source.db").to_str().unwrap());
+fn plan(connection: &str, subject: (&str, &str), request: &PlanRequest) -> Plan {
     let config = PluginConfig::new("odbc").with("connection", connection).with(subject.0, subject.1);
     let source = registry::source(&config).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(source.plan(&Context::default(), request)).unwrap()
 }
 
 /// Each key as its columns with commas between them, sorted.
-fn unique_keys(db: &Database, subject: (&str, &str)) -> Vec<String> {
+pub fn unique_keys(connection: &str, subject: (&str, &str)) -> Vec<String> {
     let mut keys: Vec<_> =
-        plan(db, subject, &PlanRequest::default()).unique_keys.iter().map(|key| key.join(",")).collect();
+        plan(connection, subject, &PlanRequest::default()).unique_keys.iter().map(|key| key.join(",")).collect();
     keys.sort();
     keys
 }
@@ -41,15 +45,15 @@ fn unique_keys_are_those_that_no_two_rows_can_share(db: &Database) {
         "CREATE UNIQUE INDEX some_rows ON t (x) WHERE y > 0; CREATE UNIQUE INDEX computed ON t (a, lower(name))";
     db.sql(db.pick(partial, "CREATE UNIQUE INDEX prefix ON t (name(3))", partial));
 
-    assert_eq!(unique_keys(db, ("table", "t")), ["b,a", "code", "y,x"]);
+    assert_eq!(unique_keys(&connection(db), ("table", "t")), ["b,a", "code", "y,x"]);
 }
 
 fn a_view_or_query_has_no_unique_keys(db: &Database) {
     db.sql("CREATE TABLE t (id integer PRIMARY KEY); CREATE VIEW v AS SELECT * FROM t; CREATE TABLE heap (id int)");
 
-    assert_eq!(unique_keys(db, ("table", "t")), ["id"]);
+    assert_eq!(unique_keys(&connection(db), ("table", "t")), ["id"]);
     for subject in [("table", "v"), ("table", "heap"), ("query", "SELECT * FROM t")] {
-        assert_eq!(unique_keys(db, subject), [""; 0], "{subject:?}");
+        assert_eq!(unique_keys(&connection(db), subject), [""; 0], "{subject:?}");
     }
 }
 
@@ -62,8 +66,8 @@ fn a_postgres_key_covers_partitions_but_not_tables_that_inherit() {
         CREATE TABLE part PARTITION OF whole DEFAULT",
     );
 
-    assert_eq!(unique_keys(&db, ("table", "parent")), [""; 0]);
-    assert_eq!(unique_keys(&db, ("table", "whole")), ["id"]);
+    assert_eq!(unique_keys(&connection(&db), ("table", "parent")), [""; 0]);
+    assert_eq!(unique_keys(&connection(&db), ("table", "whole")), ["id"]);
 }
 
 fn the_highest_watermark_is_found_also_below_the_window(db: &Database) {
@@ -73,7 +77,7 @@ fn the_highest_watermark_is_found_also_below_the_window(db: &Database) {
         (window.column, window.after) = (Some(column.to_owned()), after);
         let mut request = PlanRequest::default();
         (request.tracking, request.window) = (Tracking::Watermark, Some(window));
-        let plan = plan(db, subject, &request);
+        let plan = plan(&connection(db), subject, &request);
         (plan.highest, plan.ceiling.unwrap())
     };
     assert_eq!(highest_and_ceiling(("table", "t"), "id", Some(5)), (None, 5));

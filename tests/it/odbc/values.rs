@@ -10,7 +10,9 @@ test_on!(all:
     doubles_keep_every_bit,
     names_are_quoted_and_found_in_any_case,
     a_failure_in_the_middle_of_a_result_fails_the_run,
+    a_literal_outside_ascii_picks_the_rows_that_it_names,
 );
+test_on!(mariadb_and_mysql: mysql_types_arrive_whole);
 
 /// Loads one row of these columns and one of NULLs. Each is its SQL type and value, and its type and value in Delta.
 #[track_caller]
@@ -69,19 +71,19 @@ fn postgres_types_arrive_whole() {
     assert_arrive(&Database::new(Product::Postgres), &cases);
 }
 
-#[test]
-fn mariadb_types_arrive_whole() {
+fn mysql_types_arrive_whole(db: &Database) {
     let wide = "12345678901234567890123456789012345.123456789012345678901234567890";
     let cases = [
         ("boolean", "true", "byte", json!(1)),
         ("bit(1)", "1", "boolean", json!(true)),
+        ("bit(8)", "170", "decimal(20,0)", json!("170")),
         ("bit(64)", "0xffffffffffffffff", "decimal(20,0)", json!("18446744073709551615")),
         ("tinyint unsigned", "255", "short", json!(255)),
         ("int unsigned zerofill", "4294967295", "long", json!(u32::MAX)),
         ("bigint", "-9223372036854775808", "long", json!(i64::MIN)),
         ("bigint unsigned", "18446744073709551615", "decimal(20,0)", json!("18446744073709551615")),
         ("float", "1.2345678", "float", json!(1.2345678)),
-        ("decimal(38, 38)", "-0.5", "decimal(38,38)", json!(format!("-0.{:0<38}", 5))),
+        ("decimal(30, 30)", "-0.5", "decimal(30,30)", json!(format!("-0.{:0<30}", 5))),
         ("decimal(12, 2) unsigned", "9999999999.99", "decimal(12,2)", json!("9999999999.99")),
         ("varchar(2)", "'😀😀'", "string", json!("😀😀")),
         ("varchar(3) CHARACTER SET latin1", "'€é€'", "string", json!("€é€")),
@@ -95,10 +97,11 @@ fn mariadb_types_arrive_whole() {
         ("timestamp(3) NULL", "'2020-06-01 10:00:00.5'", "timestamp", json!("2020-06-01T10:00:00.500Z")),
         ("time(1)", "'-100:00:00.5'", "string", json!("-100:00:00.5")),
     ];
-    assert_arrive(&Database::new(Product::MariaDb), &cases);
+    assert_arrive(db, &cases);
+    db.sql("DROP TABLE t");
     // A column without a limit has every column fetched in another way.
     let unbounded = [("decimal(65, 30)", wide, "string", json!(wide)), ("json", "'[1]'", "string", json!("[1]"))];
-    assert_arrive(&Database::new(Product::MariaDb), &[&cases[..], &unbounded].concat());
+    assert_arrive(db, &[&cases[..], &unbounded].concat());
 }
 
 #[test]
@@ -149,6 +152,36 @@ fn postgres_text_is_converted_from_the_encoding_of_the_database() {
         ("timestamptz", "'2020-06-01 12:00+02'", "timestamp", json!("2020-06-01T10:00:00Z")),
     ];
     assert_arrive(&db, &cases);
+}
+
+#[test]
+fn text_that_is_not_utf8_in_a_database_without_an_encoding_is_a_malformed_row() {
+    let db = Database::with_options(Product::Postgres, "ENCODING 'SQL_ASCII' TEMPLATE template0");
+    db.sql("CREATE TABLE t (id integer PRIMARY KEY, c text)");
+    db.insert(r"(1, 'é😀'), (2, E'M\374ller')");
+
+    db.full(&[]);
+    db.run().fails(1, &["table `t`, id 2", "`c`", "convert it"]);
+
+    db.full(&[("source.on_malformed", json!("skip"))]);
+    assert_eq!((db.run().ok().rows("malformed"), db.loaded()), (1, vec![json!({"id": 1, "c": "é😀"})]));
+
+    let query =
+        "SELECT convert_from(convert(convert_to(c, 'SQL_ASCII'), 'LATIN1', 'UTF8'), 'UTF8') AS c FROM t WHERE id = 2";
+    db.full(&[("source.table", json!(null)), ("source.query", json!(query))]);
+    db.run_with(&["--full-refresh"]).ok();
+    assert_eq!(db.loaded(), [json!({"c": "Müller"})]);
+}
+
+fn a_literal_outside_ascii_picks_the_rows_that_it_names(db: &Database) {
+    db.sql("CREATE TABLE t (id integer PRIMARY KEY, c varchar(9))");
+    db.insert("(1, 'München'), (2, 'MÃ¼nchen'), (3, '東京😀')");
+    let query = json!("SELECT * FROM t WHERE c IN ('München', '東京😀')");
+    db.full(&[("source.table", json!(null)), ("source.query", query)]);
+
+    db.run().ok();
+
+    assert_eq!(db.ids(), [1, 3]);
 }
 
 fn long_text_and_binary_arrive_whole(db: &Database) {

@@ -21,6 +21,13 @@ fn cache() -> std::path::PathBuf {
     std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map_or_else(home, Into::into).join("highwater")
 }
 
+/// A file that `scripts/setup --all` installs.
+pub fn installed(relative: &str) -> std::path::PathBuf {
+    let path = cache().join(relative);
+    assert!(path.exists(), "{} is missing: run scripts/setup --all", path.display());
+    path
+}
+
 /// The interpreter that has deltalake, pyarrow and moto.
 pub fn python() -> std::process::Command {
     let path = std::env::var_os("HW_TEST_PYTHON").map_or_else(|| cache().join("venv/bin/python"), Into::into);

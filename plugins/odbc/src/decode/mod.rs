@@ -95,7 +95,7 @@ impl<'a> Batcher<'a> {
         let raw: Map<_, _> = (0..columns.len()).map(|at| (columns[at].name.clone(), shown(at).into())).collect();
         let (wanted, hint) = match columns[index].kind {
             Kind::Text | Kind::Digits | Kind::Untyped => {
-                ("valid text".to_owned(), "select it as binary in a `query`".to_owned())
+                ("valid text".to_owned(), "convert it to UTF-8, or select it as binary, in a `query`".to_owned())
             }
             kind => (
                 format!("a value of type {}", kind.data_type()),

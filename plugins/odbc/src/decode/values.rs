@@ -205,6 +205,12 @@ impl Form {
                     write!(out, " {hour:02}:{minute:02}:{second:02}.{nanos:09}{zone}").ok()?;
                 }
             }
+            Wire::Wide32 => {
+                for unit in bytes.as_chunks().0 {
+                    let character = char::from_u32(u32::from_ne_bytes(*unit))?;
+                    out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+                }
+            }
             _ => {
                 for character in char::decode_utf16(units()) {
                     out.extend_from_slice(character.ok()?.encode_utf8(&mut [0; 4]).as_bytes());

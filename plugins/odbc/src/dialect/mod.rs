@@ -95,16 +95,32 @@ impl Dialect {
     /// Statements that only help, and that a compatible database may not know.
     pub(crate) fn tuning(self) -> &'static [&'static str] {
         match self {
-            // A cursor is otherwise planned for its first rows.
-            Self::Postgres => &["SET cursor_tuple_fraction = 1"],
+            // A cursor is otherwise planned for its first rows. A database without an encoding would fail the whole
+            // result on text that is not UTF-8; with the bytes as they are, only that row is malformed.
+            Self::Postgres => &["SET cursor_tuple_fraction = 1; \
+                SELECT set_config('client_encoding', 'SQL_ASCII', false) \
+                WHERE current_setting('server_encoding') = 'SQL_ASCII'"],
             Self::MySql => &["SET net_write_timeout = 3600"],
             _ => &[],
         }
     }
 
+    /// A statement that lists the errors of the one before it, as level, number and message. MySQL's driver hides one
+    /// that comes in mid-result.
+    pub(crate) fn errors_query(self, driver_file: &str) -> Option<&'static str> {
+        // MariaDB's driver prepares every statement, and loses its place in the protocol when MySQL refuses this one.
+        (self == Self::MySql && !driver_file.contains("maodbc")).then_some("SHOW ERRORS")
+    }
+
     /// Whether the driver can go back to a row of a block, and fetch one of its values again.
     pub(crate) fn can_fetch_again(self) -> bool {
         self == Self::Postgres
+    }
+
+    /// Whether the client library replaces the characters that the character set in `nls_lang` lacks. It does so even
+    /// for wide text, and has only ASCII by default.
+    pub(crate) fn loses_characters(self, nls_lang: &str) -> bool {
+        self == Self::Oracle && cfg!(unix) && !nls_lang.to_uppercase().ends_with("UTF8")
     }
 
     pub(crate) fn quote(self, name: &str) -> String {

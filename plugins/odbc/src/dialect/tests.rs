@@ -177,3 +177,25 @@ fn wide_text_and_timestamp_structs_keep_every_character_and_digit() {
     );
     assert_eq!(Form::of(&column(SqlServer, 91, "date", 10, 0)).show(&time), "9999-12-31");
 }
+
+#[test]
+fn a_rowversion_is_bounded_as_bytes_and_never_by_a_negative_number() {
+    let mut column = column(SqlServer, -2, "timestamp", 8, 0);
+    column.make_rowversion_number();
+
+    assert_eq!(
+        condition(SqlServer, &column, 2000, None),
+        "[C] >= CAST(CAST(CAST(<2001> AS VARCHAR(40)) AS bigint) AS binary(8))"
+    );
+    assert_eq!(condition(SqlServer, &column, -5, None), "[C] IS NOT NULL");
+}
+
+#[test]
+fn oracle_keeps_every_character_only_with_a_unicode_nls_lang() {
+    for (nls_lang, loses) in
+        [("", true), ("GERMAN_GERMANY.WE8ISO8859P1", true), (".AL32UTF8", false), ("_.utf8", false)]
+    {
+        assert_eq!(Oracle.loses_characters(nls_lang), loses, "{nls_lang}");
+    }
+    assert!(!Db2.loses_characters(""));
+}

@@ -5,6 +5,7 @@ use crate::column::{Column, Kind};
 use crate::driver::{Described, Wire};
 
 // The type codes of ODBC, then those that drivers add.
+const UNKNOWN: i16 = 0;
 const CHAR: i16 = 1;
 const NUMERIC: i16 = 2;
 const DECIMAL: i16 = 3;
@@ -18,6 +19,7 @@ const BOOLEAN: i16 = 16;
 const DATE: i16 = 91;
 const TIME: i16 = 92;
 const TIMESTAMP: i16 = 93;
+const LONGVARCHAR: i16 = -1;
 const BINARY: i16 = -2;
 const VARBINARY: i16 = -3;
 const LONGVARBINARY: i16 = -4;
@@ -38,6 +40,10 @@ const LONGEST_BOUND: usize = 4000;
 
 /// Room for the text of any number or time of a fixed size.
 const SHORT: Option<usize> = Some(46);
+
+/// The most bytes of MySQL's `VECTOR`, and of SQL Server's `varchar` with a limit.
+const LONGEST_VECTOR: usize = 65_532;
+const LONGEST_VARCHAR: usize = 8000;
 
 pub(crate) const POSTGRES_TEXT: &str = "CAST({} AS text)";
 
@@ -76,6 +82,13 @@ impl Column {
     pub(crate) fn make_sqlite_text(&mut self) {
         (self.kind, self.template, self.wire) = (Kind::Text, SQLITE_TEXT.to_owned(), Wire::Escaped);
     }
+
+    /// Reads a `rowversion` as the number that its eight bytes spell.
+    pub(crate) fn make_rowversion_number(&mut self) {
+        (self.kind, self.wire, self.width) = (Kind::Int64, Wire::Text, SHORT);
+        self.template = "CAST({} AS bigint)".to_owned();
+        self.marker = "CAST(CAST(CAST(? AS VARCHAR(40)) AS bigint) AS binary(8))".to_owned();
+    }
 }
 
 /// Numbers travel as text, which every driver can make exactly: some have no 64-bit integers.
@@ -88,6 +101,8 @@ fn standard(described: &Described, sql: String) -> Column {
         TINYINT => (Kind::Int16, Wire::Text, SHORT),
         SMALLINT if !unsigned => (Kind::Int16, Wire::Text, SHORT),
         SMALLINT => (Kind::Int32, Wire::Text, SHORT),
+        // Virtuoso's driver has no code for it.
+        INTEGER if described.type_name == "bigint" => (Kind::Int64, Wire::Text, SHORT),
         INTEGER if !unsigned => (Kind::Int32, Wire::Text, SHORT),
         BIGINT if unsigned => (Kind::Decimal(20, 0), Wire::Text, SHORT),
         INTEGER | BIGINT => (Kind::Int64, Wire::Text, SHORT),
@@ -124,6 +139,7 @@ fn standard(described: &Described, sql: String) -> Column {
         fraction: u8::try_from(scale).unwrap_or(9).min(9),
         nullable: described.nullable,
         as_written: false,
+        is_rowversion: false,
     }
 }
 
@@ -165,8 +181,15 @@ fn postgres(described: &Described, column: &mut Column) {
 fn mysql(described: &Described, column: &mut Column) {
     match column.kind {
         _ if described.type_name == "bit" => {
-            column.kind = if described.size == 1 { Kind::Boolean } else { Kind::Decimal(20, 0) };
+            // The size is in bits from one driver and in bytes from the other.
+            column.kind = if described.sql_type == BIT { Kind::Boolean } else { Kind::Decimal(20, 0) };
             (column.template, column.wire, column.width) = ("{} + 0".to_owned(), Wire::Text, SHORT);
+        }
+        // MariaDB's driver knows neither `VECTOR` nor MySQL's `JSON`, and a vector makes the rest of its row NULL.
+        // MySQL's driver gives a vector's size in dimensions.
+        _ if described.type_name == "vector" || (described.sql_type == UNKNOWN && described.size <= LONGEST_VECTOR) => {
+            (column.kind, column.wire, column.width) = (Kind::Binary, Wire::Bytes, None);
+            column.template = "CAST({} AS BINARY)".to_owned();
         }
         // The driver makes a zero date NULL without a word, and a time of more than 24 hours an error.
         _ if matches!(described.sql_type, DATE | TIME | TIMESTAMP) => {
@@ -230,7 +253,11 @@ fn sql_server(described: &Described, column: &mut Column) {
     } else if column.kind == LOCAL {
         // Fabric's warehouse stops at six digits.
         column.marker = format!("CAST(? AS datetime2({}))", column.fraction.clamp(6, 7));
+    } else if matches!(described.sql_type, VARCHAR | LONGVARCHAR) && !(1..=LONGEST_VARCHAR).contains(&described.size) {
+        // It comes in parts, and Microsoft's driver loses characters between them when it converts from UTF-8.
+        column.template = "CAST({} AS nvarchar(max))".to_owned();
     }
+    column.is_rowversion = column.kind == Kind::Binary && matches!(&*described.type_name, "timestamp" | "rowversion");
 }
 
 fn oracle(described: &Described, column: &mut Column) {

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use highwater_core::arrow::buffer::MutableBuffer;
 use highwater_core::{Error, Result};
-use odbc_api::sys::{self, CDataType, HandleType, StatementAttribute};
-use serde::{Deserialize, Serialize};
+use odbc_api::sys::{self, StatementAttribute};
 
+use super::Wire;
 use super::statement::Statement;
+use super::wire::{UNWRITTEN, check_written};
 use crate::dialect::Dialect;
 
 /// A block stays in the processor's cache between the driver's writing it and our reading it.
@@ -17,51 +19,6 @@ const MOST_ROWS: usize = 1024;
 const FIRST_PART: usize = 512;
 
 const SQL_ROW_ERROR: u16 = 5;
-
-/// The form in which a driver hands over the values of a column.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Wire {
-    /// ASCII, or UTF-8 where the connection is known to use it.
-    Text,
-    /// UTF-16, which does not depend on the locale.
-    Wide,
-    Bytes,
-    /// Text of hex digits, which the statement makes of binary values.
-    Hex,
-    /// Text. After a byte 1 it is a JSON string, which can hold the NUL at which SQLite's driver stops.
-    Escaped,
-    Double,
-    /// ODBC's `SQL_TIMESTAMP_STRUCT`.
-    Timestamp,
-}
-
-impl Wire {
-    pub(super) fn c_type(self) -> CDataType {
-        match self {
-            Self::Text | Self::Hex | Self::Escaped => CDataType::Char,
-            Self::Wide => CDataType::WChar,
-            Self::Bytes => CDataType::Binary,
-            Self::Double => CDataType::Double,
-            Self::Timestamp => CDataType::TypeTimestamp,
-        }
-    }
-
-    pub(super) fn terminator(self) -> usize {
-        match self {
-            Self::Text | Self::Hex | Self::Escaped => 1,
-            Self::Wide => 2,
-            Self::Bytes | Self::Double | Self::Timestamp => 0,
-        }
-    }
-
-    pub(super) fn fixed_size(self) -> Option<usize> {
-        match self {
-            Self::Double => Some(size_of::<f64>()),
-            Self::Timestamp => Some(size_of::<sys::Timestamp>()),
-            _ => None,
-        }
-    }
-}
 
 /// What a column needs of a block.
 #[derive(Debug, Clone, Copy)]
@@ -78,8 +35,8 @@ pub(crate) type Cells<'a> = Vec<Option<&'a [u8]>>;
 struct Buffer {
     wire: Wire,
     stride: usize,
-    /// Bound to the driver. Words, so that doubles and structs are aligned.
-    words: Vec<u64>,
+    /// Bound to the driver. It is aligned for any type.
+    values: MutableBuffer,
     lengths: Vec<isize>,
     /// The values that were fetched one by one, and where in `spill` each row has its own.
     spill: Vec<u8>,
@@ -95,11 +52,7 @@ impl Buffer {
         match self.lengths[row] {
             sys::NULL_DATA => None,
             Self::SPILLED => Some(&self.spill[self.spans[row].clone()]),
-            length => {
-                // SAFETY: any initialised words are valid bytes.
-                let bytes = unsafe { std::slice::from_raw_parts(self.words.as_ptr().cast(), self.words.len() * 8) };
-                Some(&bytes[row * self.stride..][..self.wire.fixed_size().unwrap_or(length as usize)])
-            }
+            length => Some(&self.values[row * self.stride..][..self.wire.fixed_size().unwrap_or(length as usize)]),
         }
     }
 
@@ -108,7 +61,7 @@ impl Buffer {
         length != sys::NULL_DATA && length as usize > room && self.wire.fixed_size().is_none()
     }
 
-    fn fetch_whole(&mut self, statement: &Statement, number: u16, row: usize) -> Result<()> {
+    fn fetch_whole(&mut self, statement: &mut Statement, number: u16, row: usize) -> Result<()> {
         let start = self.spill.len();
         let present = statement.value(number, self.wire, &mut self.spill)?;
         self.lengths[row] = if present { Self::SPILLED } else { sys::NULL_DATA };
@@ -125,6 +78,13 @@ enum Method {
     BoundThenWhole,
     /// Some column has no limit, and the driver cannot go back to a row of a block.
     ValueByValue,
+}
+
+/// Where the driver says how the fetch of a block went.
+struct Outcome {
+    /// One number: that of the rows.
+    fetched: Vec<usize>,
+    statuses: Vec<u16>,
 }
 
 /// The buffers of a result. They can serve one statement after another.
@@ -147,13 +107,13 @@ impl Block {
                 Method::BoundThenWhole => slot.width.unwrap_or(FIRST_PART),
                 Method::ValueByValue => 0,
             };
-            slot.wire.fixed_size().unwrap_or((width + 2).next_multiple_of(2))
+            slot.wire.fixed_size().unwrap_or((width + 4).next_multiple_of(4))
         };
         let capacity = (BLOCK_BYTES / slots.iter().map(stride).sum::<usize>().max(1)).clamp(16, MOST_ROWS);
         let buffer = |slot: &Slot| Buffer {
             wire: slot.wire,
             stride: stride(slot),
-            words: vec![0; (stride(slot) * capacity).div_ceil(8)],
+            values: MutableBuffer::from_len_zeroed(stride(slot) * capacity),
             lengths: vec![sys::NULL_DATA; capacity],
             spill: Vec::new(),
             spans: vec![0..0; capacity],
@@ -163,25 +123,18 @@ impl Block {
 
     /// Gives `take` each block of the result. No block is empty.
     pub(crate) fn drain(&mut self, statement: Statement, mut take: impl FnMut(&[Cells]) -> Result<()>) -> Result<()> {
-        let (mut fetched, mut statuses) = (vec![0_usize], vec![0_u16; self.capacity]);
+        let mut outcome = Outcome { fetched: vec![0], statuses: vec![0; self.capacity] };
         // Moved here so that it is freed before the buffers that it points into.
-        let statement = statement;
+        let mut statement = statement;
         if self.method != Method::ValueByValue {
-            self.bind(&statement, fetched.as_mut_ptr(), statuses.as_mut_ptr())?;
+            self.bind(&statement, &mut outcome)?;
         }
         loop {
             self.columns.iter_mut().for_each(|column| column.spill.clear());
             let (rows, more) = if self.method == Method::ValueByValue {
-                self.fetch_values(&statement)?
-            } else if statement.advance()? {
-                let rows = fetched[0].min(self.capacity);
-                if statuses[..rows].contains(&SQL_ROW_ERROR) {
-                    return Err(statement.session.fault(HandleType::Stmt, statement.raw().as_handle()));
-                }
-                self.complete(&statement, rows)?;
-                (rows, true)
+                self.fetch_values(&mut statement)?
             } else {
-                (0, false)
+                self.fetch_block(&mut statement, &outcome)?.map_or((0, false), |rows| (rows, true))
             };
             if rows > 0 {
                 let cells = |column| (0..rows).map(|row| Buffer::get(column, row)).collect();
@@ -193,16 +146,32 @@ impl Block {
         }
     }
 
-    fn bind(&mut self, statement: &Statement, fetched: *mut usize, statuses: *mut u16) -> Result<()> {
+    /// Fetches a block into the bound buffers, and gives its number of rows. `None` at the end.
+    fn fetch_block(&mut self, statement: &mut Statement, outcome: &Outcome) -> Result<Option<usize>> {
+        self.columns.iter_mut().for_each(|column| column.lengths.fill(UNWRITTEN));
+        let has_rows = statement.advance()?;
+        // A driver may mark the row that failed without counting it as fetched.
+        if outcome.statuses.contains(&SQL_ROW_ERROR) {
+            return Err(statement.fault());
+        }
+        if !has_rows {
+            return Ok(None);
+        }
+        let rows = outcome.fetched[0].min(self.capacity);
+        self.complete(statement, rows)?;
+        Ok(Some(rows))
+    }
+
+    fn bind(&mut self, statement: &Statement, outcome: &mut Outcome) -> Result<()> {
         let raw = statement.raw();
         // SAFETY: every buffer has room for `capacity` rows, and outlives the statement, which `drain` owns.
         unsafe {
             let set = |attribute, value| statement.check(sys::SQLSetStmtAttr(raw, attribute, value, 0));
             set(StatementAttribute::RowArraySize, self.capacity as sys::Pointer)?;
-            set(StatementAttribute::RowsFetchedPtr, fetched.cast())?;
-            set(StatementAttribute::RowStatusPtr, statuses.cast())?;
+            set(StatementAttribute::RowsFetchedPtr, outcome.fetched.as_mut_ptr().cast())?;
+            set(StatementAttribute::RowStatusPtr, outcome.statuses.as_mut_ptr().cast())?;
             for (number, column) in (1..).zip(&mut self.columns) {
-                let (buffer, lengths) = (column.words.as_mut_ptr().cast(), column.lengths.as_mut_ptr());
+                let (buffer, lengths) = (column.values.as_mut_ptr().cast(), column.lengths.as_mut_ptr());
                 let c_type = column.wire.c_type();
                 statement.check(sys::SQLBindCol(raw, number, c_type, buffer, column.stride as isize, lengths))?;
             }
@@ -211,8 +180,10 @@ impl Block {
     }
 
     /// Fetches the values that were cut, or fails.
-    fn complete(&mut self, statement: &Statement, rows: usize) -> Result<()> {
+    fn complete(&mut self, statement: &mut Statement, rows: usize) -> Result<()> {
         for (number, column) in (1..).zip(&mut self.columns) {
+            // A driver with narrow indicators packs two into each of the first, and leaves the last unwritten.
+            column.lengths[..rows].iter().copied().try_for_each(check_written)?;
             for row in 0..rows {
                 if !column.overflows(row) {
                     continue;
@@ -231,7 +202,7 @@ impl Block {
     }
 
     /// The number of rows fetched, and whether there may be more.
-    fn fetch_values(&mut self, statement: &Statement) -> Result<(usize, bool)> {
+    fn fetch_values(&mut self, statement: &mut Statement) -> Result<(usize, bool)> {
         for row in 0..self.capacity {
             if !statement.advance()? {
                 return Ok((row, false));

@@ -4,9 +4,15 @@
 //! database's own error number, or at worst its words, come first.
 
 use highwater_core::Error;
+use odbc_api::handles::AnyHandle;
+use odbc_api::sys::{self, SqlReturn};
 
 use super::connection_string::hide;
+use super::encoding::{Encoding, Text};
 use crate::dialect::Dialect;
+
+/// More than a block can have rows, each of which may add a warning.
+const MOST_RECORDS: i16 = 2048;
 
 /// One diagnostic record.
 #[derive(Debug, Clone)]
@@ -29,6 +35,45 @@ enum Cause {
 }
 
 impl Diagnostic {
+    /// The records of the last call on `handle`.
+    pub(super) fn all(handle: &impl AnyHandle, encoding: Encoding) -> impl Iterator<Item = Self> {
+        (1..=MOST_RECORDS).map_while(move |number| Self::read(handle, number, encoding))
+    }
+
+    fn read(handle: &impl AnyHandle, number: i16, encoding: Encoding) -> Option<Self> {
+        const ROOM: i16 = 2047;
+        let (kind, handle) = (handle.handle_type(), handle.as_handle());
+        let (mut state, mut code, mut message) = (Text::with_room(encoding, 5), 0, Text::with_room(encoding, ROOM));
+        // SAFETY: the handle is live, and the buffers have the lengths that ODBC expects or is given.
+        let returned = unsafe {
+            if encoding == Encoding::Utf8 {
+                sys::SQLGetDiagRec(
+                    kind,
+                    handle,
+                    number,
+                    state.as_mut_ptr(),
+                    &mut code,
+                    message.as_mut_ptr(),
+                    ROOM,
+                    &mut 0,
+                )
+            } else {
+                sys::SQLGetDiagRecW(
+                    kind,
+                    handle,
+                    number,
+                    state.as_mut_ptr(),
+                    &mut code,
+                    message.as_mut_ptr(),
+                    ROOM,
+                    &mut 0,
+                )
+            }
+        };
+        let is_found = matches!(returned, SqlReturn::SUCCESS | SqlReturn::SUCCESS_WITH_INFO);
+        is_found.then(|| Self { state: state.read(), code, message: message.read() })
+    }
+
     /// Whether it is more than a success, a warning or the end of the data.
     pub(super) fn is_error(&self) -> bool {
         !matches!(self.class(), "00" | "01" | "02")

@@ -7,57 +7,81 @@ use highwater_core::{Error, Result};
 
 use super::ConnectionString;
 use super::connection_string::hide;
+use super::encoding::Interface;
 use crate::dialect::Dialect;
 
 type Section = (String, Vec<(String, String)>);
 
-/// A connection string that is ready to connect with.
+/// A connection string that is ready to connect with, and what is known of its driver.
+#[derive(Clone)]
 pub(crate) struct Target {
     pub(super) string: ConnectionString,
+    pub(super) access_token: Option<String>,
     pub(super) secrets: Vec<String>,
+    pub(super) interface: Interface,
     /// As far as the driver's name tells it.
-    pub(super) dialect: Dialect,
+    pub(crate) dialect: Dialect,
 }
 
 impl Target {
     /// A relative path of a database file is taken from `folder`.
     pub(crate) fn resolve(given: &ConnectionString, folder: &Path) -> Result<Self> {
-        let mut string = given.clone();
-        let hidden = |name: &str| hide(name, &given.secrets());
-        let mut name = given.get("Driver");
-        let mut stored = Vec::new();
-        if let Some(dsn) = given.get("DSN").filter(|_| cfg!(unix)) {
-            let sources = data_sources();
-            let Some((_, settings)) = sources.iter().find(|(name, _)| name.eq_ignore_ascii_case(&dsn)) else {
-                return Err(Error::config(format!("there is no ODBC data source `{}`", hidden(&dsn)))
-                    .with_hint(format!("odbc.ini defines: {}", listed(sources.iter().map(|(name, _)| name)))));
-            };
-            name = name.or_else(|| setting(settings.iter().map(|(key, value)| (key, value)), "Driver"));
-            stored.clone_from(settings);
-        }
-        let Some(name) = name else {
-            return Ok(Self { secrets: string.secrets(), string, dialect: Dialect::Other(None) });
-        };
-        let library = library_of(&name, &hidden(&name))?;
-
         let mut merged = given.clone();
-        stored.iter().rev().for_each(|(key, value)| merged.set_default(key, value));
+        for (key, value) in stored_settings(given)?.iter().rev() {
+            merged.set_default(key, value);
+        }
+        let mut target = Self {
+            string: given.clone(),
+            access_token: None,
+            secrets: merged.secrets(),
+            interface: Interface::Narrow,
+            dialect: Dialect::Other(None),
+        };
+        let Some(name) = merged.get("Driver") else { return Ok(target) };
+        let library = library_of(&name, &hide(&name, &target.secrets))?;
+
         // The built-in driver manager has no folder of drivers, so it needs a full path where Debian registers a bare
         // file name. A path replaces the data source, whose settings must then be spelt out.
-        if let Some(path) = locate(&library) {
-            string = merged.clone();
-            ["DSN", "Driver", "Description"].iter().for_each(|key| string.remove(key));
-            string.set_default("Driver", &path.to_string_lossy());
+        let located = locate(&library);
+        if let Some(path) = &located {
+            target.string = merged.clone();
+            ["DSN", "Driver", "Description"].iter().for_each(|key| target.string.remove(key));
+            target.string.set_default("Driver", &path.to_string_lossy());
         }
 
         let file = Path::new(&library).file_name().unwrap_or_default().to_string_lossy();
-        let dialect = Dialect::of_driver(if name == library { &file } else { &name }, &file);
-        dialect.driver_options().iter().for_each(|(key, value)| string.set(key, value));
-        if dialect == Dialect::Sqlite {
+        target.dialect = Dialect::of_driver(if name == library { &file } else { &name }, &file);
+        target.interface = Interface::of(located.as_deref().unwrap_or(Path::new(&library)), target.dialect)?;
+        target.dialect.driver_options().iter().for_each(|(key, value)| target.string.set(key, value));
+        if target.dialect == Dialect::Sqlite {
             let folder = if given.get("Database").is_some() { folder } else { Path::new("") };
-            string.set("Database", &database_file(&merged, folder)?);
+            target.string.set("Database", &database_file(&merged, folder)?);
         }
-        Ok(Self { string, secrets: merged.secrets(), dialect })
+        Ok(target)
+    }
+
+    /// Logs in with a token of Microsoft Entra.
+    pub(crate) fn with_access_token(mut self, token: &str) -> Result<Self> {
+        // FreeTDS would ignore it.
+        let is_freetds = self.string.get("Driver").is_some_and(|driver| driver.to_lowercase().contains("tds"));
+        if self.dialect != Dialect::SqlServer || is_freetds {
+            return Err(Error::config("`access_token` is only for Microsoft's ODBC driver for SQL Server")
+                .with_hint("other drivers take a token in the connection string, if at all"));
+        }
+        self.secrets.insert(0, token.to_owned());
+        self.access_token = Some(token.to_owned());
+        Ok(self)
+    }
+}
+
+/// The settings of the data source that `given` names, if it names one.
+fn stored_settings(given: &ConnectionString) -> Result<Vec<(String, String)>> {
+    let (Some(dsn), true) = (given.get("DSN"), cfg!(unix)) else { return Ok(Vec::new()) };
+    let sources = data_sources();
+    match sources.iter().find(|(name, _)| name.eq_ignore_ascii_case(&dsn)) {
+        Some((_, settings)) => Ok(settings.clone()),
+        None => Err(Error::config(format!("there is no ODBC data source `{}`", hide(&dsn, &given.secrets())))
+            .with_hint(format!("odbc.ini defines: {}", listed(sources.iter().map(|(name, _)| name))))),
     }
 }
 

@@ -1,76 +1,37 @@
 //! One open connection.
 
+use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use highwater_core::arrow::buffer::MutableBuffer;
 use highwater_core::{Error, Result};
-use odbc_api::sys::{self, Handle, HandleType, SqlReturn};
+use odbc_api::handles::{AnyHandle, Connection, Environment, SqlResult};
+use odbc_api::sys::{self, ConnectionAttribute, InfoType, SqlReturn};
 
-use super::Target;
 use super::connection_string::hide;
 use super::diagnostic::Diagnostic;
-use super::statement::{Row, Sql, Statement};
+use super::encoding::{Encoding, Interface, Text};
+use super::statement::{Described, Row, Statement};
+use super::{Interrupt, Sql, Target, Wire};
 use crate::dialect::Dialect;
 
-const CANCEL_WAIT: Duration = Duration::from_secs(1);
-
-/// A handle that may be used from any thread, as ODBC requires of drivers.
-#[derive(Clone, Copy)]
-struct Shared(Handle);
-
-// SAFETY: a handle is an opaque token, and ODBC functions are thread-safe.
-unsafe impl Send for Shared {}
-// SAFETY: as above.
-unsafe impl Sync for Shared {}
-
-/// Stops a session from another thread.
-#[derive(Default)]
-pub(crate) struct Interrupt {
-    stopped: AtomicBool,
-    executing: Mutex<Option<Shared>>,
-}
-
-impl Interrupt {
-    /// Fails the session's next call, and asks the database to abandon the statement that it is running.
-    pub(crate) fn stop(self: &Arc<Self>) {
-        if self.stopped.swap(true, Ordering::SeqCst) || self.executing().is_none() {
-            return;
-        }
-        let this = Arc::clone(self);
-        let (done, waiting) = mpsc::channel::<()>();
-        // Cancelling goes over the network, so it may block.
-        let _ = std::thread::Builder::new().name("odbc-cancel".to_owned()).spawn(move || {
-            if let Some(statement) = *this.executing() {
-                // SAFETY: the statement is not freed before `during` gets the lock that is held here.
-                let _ = unsafe { sys::SQLCancel(statement.0.as_hstmt()) };
-            }
-            drop(done);
-        });
-        // The process may be about to exit, which would leave the statement running on the server.
-        let _ = waiting.recv_timeout(CANCEL_WAIT);
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        if self.stopped.load(Ordering::SeqCst) { Err(Error::cancelled()) } else { Ok(()) }
-    }
-
-    pub(super) fn during<T>(&self, statement: Handle, call: impl FnOnce() -> T) -> Result<T> {
-        *self.executing() = Some(Shared(statement));
-        let result = self.check().map(|()| call());
-        *self.executing() = None;
-        result
-    }
-
-    fn executing(&self) -> MutexGuard<'_, Option<Shared>> {
-        self.executing.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+/// `SQL_COPT_SS_ACCESS_TOKEN` of Microsoft's driver.
+const ACCESS_TOKEN: ConnectionAttribute = ConnectionAttribute(1256);
 
 /// A connection whose settings are those that its dialect's SQL assumes. Every call blocks.
+///
+/// It can move to another thread but not be shared, since a handle has the diagnostics of its last call only.
 pub(crate) struct Session {
-    connection: Shared,
+    connection: ManuallyDrop<Connection<'static>>,
+    interface: Interface,
+    /// The driver's wide characters.
+    wide: Encoding,
+    /// The driver points into it for as long as it is connected.
+    access_token: Option<MutableBuffer>,
+    /// See [`Dialect::errors_query`].
+    errors_query: Option<&'static str>,
     secrets: Vec<String>,
     /// The pipeline's `query`. It may hold a secret, so it is not logged.
     query: Option<String>,
@@ -81,15 +42,25 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn open(target: Target, timeout: Duration, query: Option<String>) -> Result<Self> {
         let mut session = Self {
-            connection: Shared(allocate(HandleType::Dbc, environment()?)?),
+            connection: ManuallyDrop::new(allocated(environment()?.allocate_connection())?),
+            interface: target.interface,
+            wide: Encoding::Utf16,
+            access_token: target.access_token.as_deref().map(access_token),
+            errors_query: None,
             secrets: target.secrets,
             query,
             dialect: target.dialect,
             interrupt: Arc::default(),
         };
         session.connect(&target.string.expose(), timeout)?;
-        let quote = session.info(sys::InfoType::IdentifierQuoteChar)?.trim().chars().next();
-        session.dialect = Dialect::of_product(&session.info(sys::InfoType::DbmsName)?, quote);
+        let quote = session.info(InfoType::IdentifierQuoteChar)?.trim().chars().next();
+        session.dialect = Dialect::of_product(&session.info(InfoType::DbmsName)?, quote);
+        session.errors_query = session.dialect.errors_query(&session.info(InfoType::DriverName).unwrap_or_default());
+        if matches!(session.dialect, Dialect::Other(_)) {
+            // A driver that does not list its types is taken to follow the standard.
+            let measured = session.statement()?.wide_encoding();
+            session.wide = measured.unwrap_or(Encoding::Utf16);
+        }
         for setting in session.dialect.settings() {
             session.run(setting)?;
         }
@@ -102,34 +73,79 @@ impl Session {
     }
 
     fn connect(&self, string: &str, timeout: Duration) -> Result<()> {
-        let length = i16::try_from(string.len()).map_err(|_| Error::config("the connection string is too long"))?;
-        let handle = self.connection.0.as_hdbc();
-        let seconds = timeout.as_secs() as usize + 1;
-        // SAFETY: the handle is live, and `string` has `length` bytes.
-        let outcome = unsafe {
-            let _ = sys::SQLSetConnectAttr(handle, sys::ConnectionAttribute::LOGIN_TIMEOUT, seconds as sys::Pointer, 0);
-            let silently = sys::DriverConnectOption::NoPrompt;
-            sys::SQLDriverConnect(handle, null_mut(), string.as_ptr(), length, null_mut(), 0, &mut 0, silently)
+        let connection = &*self.connection;
+        // A driver without such a limit is given up on by the caller.
+        let _ = connection.set_login_timeout_sec(timeout.as_secs() as u32 + 1);
+        if let Some(token) = &self.access_token {
+            // SAFETY: the token has the layout that the driver expects, and outlives the connection.
+            let set =
+                unsafe { connection.set_attribute(ACCESS_TOKEN, token.as_ptr().cast_mut().cast(), sys::IS_POINTER) };
+            self.check(set, connection)?;
+        }
+        let text = Text::new(self.login_encoding(), string);
+        let (handle, length, silently) = (connection.as_sys(), text.units()?, sys::DriverConnectOption::NoPrompt);
+        // SAFETY: the text has `length` units, in the encoding of the function that is called.
+        let returned = unsafe {
+            if self.login_encoding() == Encoding::Utf8 {
+                sys::SQLDriverConnect(handle, null_mut(), text.as_ptr(), length, null_mut(), 0, &mut 0, silently)
+            } else {
+                sys::SQLDriverConnectW(handle, null_mut(), text.as_ptr(), length, null_mut(), 0, &mut 0, silently)
+            }
         };
-        self.check(outcome, HandleType::Dbc, self.connection.0)
+        self.check(outcome(returned), connection).map(drop)
     }
 
-    fn info(&self, what: sys::InfoType) -> Result<String> {
-        let mut text = [0_u8; 256];
+    /// That of the connection string, and so the one in which the driver manager keeps diagnostics.
+    fn login_encoding(&self) -> Encoding {
+        if self.interface == Interface::Wide { Encoding::Utf16 } else { Encoding::Utf8 }
+    }
+
+    /// That of SQL and of names.
+    pub(super) fn encoding(&self) -> Encoding {
+        match self.interface {
+            Interface::Utf8 | Interface::Narrow => Encoding::Utf8,
+            Interface::Wide | Interface::Both => self.wide,
+        }
+    }
+
+    /// Whether SQL outside ASCII is sure to reach the database as it was written.
+    pub(crate) fn takes_unicode(&self) -> bool {
+        self.interface != Interface::Narrow
+    }
+
+    /// The form in which this driver hands over wide text.
+    pub(crate) fn wide_wire(&self) -> Wire {
+        self.wide.wire()
+    }
+
+    /// A fact about the driver that is ASCII.
+    fn info(&self, what: InfoType) -> Result<String> {
+        const ROOM: i16 = 255;
+        let mut text = Text::with_room(Encoding::Utf8, ROOM);
         // SAFETY: the buffer has the length that is given.
-        let outcome =
-            unsafe { sys::SQLGetInfo(self.connection.0.as_hdbc(), what, text.as_mut_ptr().cast(), 255, &mut 0) };
-        self.check(outcome, HandleType::Dbc, self.connection.0)?;
-        Ok(terminated(&text))
+        let returned = unsafe { sys::SQLGetInfo(self.connection.as_sys(), what, text.as_mut_ptr(), ROOM, &mut 0) };
+        self.check(outcome(returned), &*self.connection)?;
+        Ok(text.read())
     }
 
     pub(crate) fn statement(&self) -> Result<Statement<'_>> {
-        Ok(Statement::new(self, allocate(HandleType::Stmt, self.connection.0)?))
+        Ok(Statement::new(self, allocated(self.connection.allocate_statement())?))
     }
 
     pub(crate) fn execute(&self, sql: &Sql) -> Result<Statement<'_>> {
         tracing::trace!(sql = hide(&sql.text, self.query.as_slice()), parameters = ?sql.parameters, "executing");
         self.statement()?.execute(sql)
+    }
+
+    /// The columns of the result of `sql`, which must be cheap to run.
+    pub(crate) fn describe(&self, sql: &Sql) -> Result<Vec<Described>> {
+        let mut statement = self.execute(sql)?;
+        if self.dialect == Dialect::MySql {
+            // Connector/ODBC leaves the names of types in freed memory when its list of columns grows. The second time
+            // that list is long enough.
+            statement = statement.close()?.execute(sql)?;
+        }
+        statement.describe()
     }
 
     /// Executes a statement that has no parameters and no result.
@@ -142,16 +158,52 @@ impl Session {
         self.execute(sql)?.rows()
     }
 
-    pub(super) fn check(&self, outcome: SqlReturn, kind: HandleType, handle: Handle) -> Result<()> {
+    /// Fails if the server ended the last statement with an error, or went away, though the driver did not say so.
+    pub(super) fn confirm_last_statement(&self) -> Result<()> {
+        let Some(query) = self.errors_query else { return self.confirm_alive() };
+        let errors = self.execute(&Sql::new(query))?.unconfirmed_rows()?;
+        let Some([_, code, message]) = errors.first().map(Vec::as_slice) else { return Ok(()) };
+        let (state, code) = ("HY000".to_owned(), code.parse().unwrap_or_default());
+        Err(Diagnostic { state, code, message: message.clone() }.to_error(self.dialect, &self.secrets))
+    }
+
+    fn confirm_alive(&self) -> Result<()> {
+        // ODBC gives it 32 bits, and some drivers write 64. It stays 0 if the driver does not know.
+        let mut dead = 0_u64;
+        // SAFETY: the attribute is a number, and `dead` has room for it.
+        let _ = unsafe {
+            let (what, value) = (ConnectionAttribute::CONNECTION_DEAD, (&raw mut dead).cast());
+            sys::SQLGetConnectAttr(self.connection.as_sys(), what, value, sys::IS_UINTEGER, &mut 0)
+        };
+        if dead == 0 { Ok(()) } else { Err(Error::io("the connection was lost before the result ended").retryable()) }
+    }
+
+    /// The value of a call on `handle`, or `None` for "no data".
+    pub(super) fn check<T>(&self, outcome: SqlResult<T>, handle: &impl AnyHandle) -> Result<Option<T>> {
         match outcome {
-            SqlReturn::SUCCESS | SqlReturn::SUCCESS_WITH_INFO | SqlReturn::NO_DATA => Ok(()),
-            _ => Err(self.fault(kind, handle)),
+            SqlResult::Success(value) | SqlResult::SuccessWithInfo(value) => Ok(Some(value)),
+            SqlResult::NoData => Ok(None),
+            _ => Err(self.fault(handle)),
         }
     }
 
-    /// What the driver has to say about the last call on `handle`.
-    pub(super) fn fault(&self, kind: HandleType, handle: Handle) -> Error {
-        let records: Vec<_> = (1..=8).map_while(|number| diagnostic(kind, handle, number)).collect();
+    /// Fails if the last call on `handle` left an error among its diagnostics, whatever it returned.
+    pub(super) fn check_diagnostics(&self, handle: &impl AnyHandle) -> Result<()> {
+        match Diagnostic::all(handle, self.login_encoding()).find(Diagnostic::is_error) {
+            Some(record) => Err(record.to_error(self.dialect, &self.secrets)),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the last call on `handle` failed only because the driver does not have it.
+    pub(super) fn lacks_function(&self, handle: &impl AnyHandle) -> bool {
+        let first = Diagnostic::all(handle, self.login_encoding()).next();
+        first.is_some_and(|record| ["IM001", "HYC00"].contains(&record.state.as_str()))
+    }
+
+    /// What the driver has to say about the last call on `handle`, which failed.
+    pub(super) fn fault(&self, handle: &impl AnyHandle) -> Error {
+        let records: Vec<_> = Diagnostic::all(handle, self.login_encoding()).collect();
         match records.iter().find(|record| record.is_error()).or(records.first()) {
             Some(record) => record.to_error(self.dialect, &self.secrets),
             None => Error::io("the ODBC driver failed without saying why"),
@@ -161,53 +213,53 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let handle = self.connection.0;
-        // SAFETY: statements borrow the session, so none is left.
-        unsafe {
-            if sys::SQLDisconnect(handle.as_hdbc()) == SqlReturn::ERROR {
-                let _ = sys::SQLEndTran(HandleType::Dbc, handle, sys::CompletionType::Rollback);
-                let _ = sys::SQLDisconnect(handle.as_hdbc());
-            }
-            let _ = sys::SQLFreeHandle(HandleType::Dbc, handle);
+        if self.connection.disconnect().is_err() {
+            let _ = self.connection.rollback();
+            let _ = self.connection.disconnect();
         }
+        // The handle's own `drop` panics if this fails, as it does when a dead connection cannot be closed.
+        // SAFETY: statements borrow the session, so none is left, and the handle is not used again.
+        let _ = unsafe { sys::SQLFreeHandle(self.connection.handle_type(), self.connection.as_handle()) };
     }
 }
 
-fn diagnostic(kind: HandleType, handle: Handle, number: i16) -> Option<Diagnostic> {
-    let (mut state, mut code, mut message) = ([0_u8; 6], 0, [0_u8; 2048]);
-    // SAFETY: the handle is live, and the buffers have the lengths that ODBC expects or is given.
-    let outcome = unsafe {
-        sys::SQLGetDiagRec(kind, handle, number, state.as_mut_ptr(), &mut code, message.as_mut_ptr(), 2047, &mut 0)
-    };
-    matches!(outcome, SqlReturn::SUCCESS | SqlReturn::SUCCESS_WITH_INFO).then(|| Diagnostic {
-        state: terminated(&state),
-        code,
-        message: terminated(&message),
-    })
-}
-
-/// The text before the first NUL.
-pub(super) fn terminated(buffer: &[u8]) -> String {
-    String::from_utf8_lossy(buffer.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
-}
-
-fn allocate(kind: HandleType, parent: Handle) -> Result<Handle> {
-    let mut handle = Handle::null();
-    // SAFETY: `parent` is live, or null for an environment.
-    match unsafe { sys::SQLAllocHandle(kind, parent, &mut handle) } {
-        SqlReturn::SUCCESS | SqlReturn::SUCCESS_WITH_INFO => Ok(handle),
-        _ => Err(Error::io(format!("the ODBC driver manager could not allocate a handle ({kind:?})"))),
+/// What a call through `sys` returned, in the terms of the handles' own methods.
+pub(super) fn outcome(returned: SqlReturn) -> SqlResult<()> {
+    match returned {
+        SqlReturn::SUCCESS => SqlResult::Success(()),
+        SqlReturn::SUCCESS_WITH_INFO => SqlResult::SuccessWithInfo(()),
+        SqlReturn::NO_DATA => SqlResult::NoData,
+        _ => SqlResult::Error { function: "" },
     }
 }
 
-fn environment() -> Result<Handle> {
+/// The length in bytes, and then the token in UTF-16.
+fn access_token(token: &str) -> MutableBuffer {
+    let units: Vec<u16> = token.encode_utf16().collect();
+    let mut buffer = MutableBuffer::new(0);
+    buffer.push(size_of_val(units.as_slice()) as u32);
+    buffer.extend_from_slice(&units);
+    buffer
+}
+
+fn allocated<T>(outcome: SqlResult<T>) -> Result<T> {
+    match outcome {
+        SqlResult::Success(handle) | SqlResult::SuccessWithInfo(handle) => Ok(handle),
+        _ => Err(Error::io("the ODBC driver manager could not allocate a handle")),
+    }
+}
+
+fn environment() -> Result<&'static Environment> {
+    struct Shared(Environment);
+    // SAFETY: it is only used to allocate connections, which the driver manager does under a lock of its own. Its
+    // diagnostics are never read.
+    unsafe impl Sync for Shared {}
+
     static ENVIRONMENT: OnceLock<Result<Shared>> = OnceLock::new();
     let made = ENVIRONMENT.get_or_init(|| {
-        let handle = allocate(HandleType::Env, Handle::null())?;
-        let version = sys::AttrOdbcVersion::Odbc3.into();
-        // SAFETY: the handle is live, and the attribute is passed by value.
-        let _ = unsafe { sys::SQLSetEnvAttr(handle.as_henv(), sys::EnvironmentAttribute::OdbcVersion, version, 0) };
-        Ok(Shared(handle))
+        let environment = allocated(Environment::new())?;
+        let _ = environment.declare_version(sys::AttrOdbcVersion::Odbc3);
+        Ok(Shared(environment))
     });
-    made.clone().map(|shared| shared.0)
+    made.as_ref().map(|shared| &shared.0).map_err(Error::clone)
 }

@@ -1,16 +1,20 @@
 //! One statement and its result.
 
-use std::ptr::{null, null_mut};
+use std::mem::ManuallyDrop;
+use std::ptr::null;
 
+use highwater_core::arrow::buffer::MutableBuffer;
 use highwater_core::{Error, Result};
-use odbc_api::sys::{self, HStmt, Handle, HandleType, SqlDataType, SqlReturn};
-use serde::{Deserialize, Serialize};
+use odbc_api::handles::{AnyHandle, SqlResult, Statement as _, StatementImpl};
+use odbc_api::sys::{self, HStmt, SqlDataType, SqlReturn};
 
-use super::session::terminated;
-use super::{Session, Wire};
+use super::encoding::{Encoding, Text};
+use super::session::outcome;
+use super::wire::{UNWRITTEN, check_written};
+use super::{Session, Sql, Wire};
 use crate::dialect::TableName;
 
-// odbc-sys does not declare this one.
+// odbc-sys does not declare these.
 unsafe extern "system" {
     fn SQLStatistics(
         statement: HStmt,
@@ -23,42 +27,28 @@ unsafe extern "system" {
         unique: u16,
         accuracy: u16,
     ) -> SqlReturn;
+    fn SQLStatisticsW(
+        statement: HStmt,
+        catalog: *const u16,
+        catalog_length: i16,
+        schema: *const u16,
+        schema_length: i16,
+        table: *const u16,
+        table_length: i16,
+        unique: u16,
+        accuracy: u16,
+    ) -> SqlReturn;
 }
+
+// The arguments of `SQLStatistics` that ask for every index, and for no counting.
+const ALL_INDEXES: u16 = 1;
+const QUICK: u16 = 0;
 
 /// The most bytes that one value may have. Arrow counts a column's bytes in 31 bits.
 const LONGEST_VALUE: usize = 1 << 30;
 
-/// SQL, and the text that is bound to each `?` in it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Sql {
-    pub(crate) text: String,
-    pub(crate) parameters: Vec<String>,
-}
-
-impl Sql {
-    pub(crate) fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), parameters: Vec::new() }
-    }
-
-    pub(crate) fn bind(mut self, parameter: impl Into<String>) -> Self {
-        self.parameters.push(parameter.into());
-        self
-    }
-
-    /// Puts text before and after.
-    pub(crate) fn between(self, before: &str, after: &str) -> Self {
-        Self { text: format!("{before}{}{after}", self.text), ..self }
-    }
-
-    /// Joins those of `parts` that are not empty.
-    pub(crate) fn join(parts: impl IntoIterator<Item = Self>, separator: &str) -> Self {
-        let join = |mut left: Self, right: Self| {
-            left.parameters.extend(right.parameters);
-            left.between("", &format!("{separator}{}", right.text))
-        };
-        parts.into_iter().filter(|part| !part.text.is_empty()).reduce(join).unwrap_or_default()
-    }
-}
+/// The most bytes of a value that are fetched by one call.
+const LONGEST_PART: usize = 16 << 20;
 
 /// A row of a catalog or of another small result. NULL is empty.
 pub(crate) type Row = Vec<String>;
@@ -78,158 +68,256 @@ pub(crate) struct Described {
 }
 
 pub(crate) struct Statement<'a> {
-    pub(super) session: &'a Session,
-    handle: Handle,
-    /// The driver may point into these for as long as the statement lives.
-    parameters: Vec<(String, isize)>,
+    session: &'a Session,
+    handle: ManuallyDrop<StatementImpl<'a>>,
+    /// Each with its length. The driver may point into these for as long as the statement lives.
+    parameters: Vec<(Text, isize)>,
+    /// Where the driver puts a part of a value. It is aligned for any type.
+    part: MutableBuffer,
 }
 
 impl<'a> Statement<'a> {
-    pub(super) fn new(session: &'a Session, handle: Handle) -> Self {
-        Self { session, handle, parameters: Vec::new() }
+    pub(super) fn new(session: &'a Session, handle: StatementImpl<'a>) -> Self {
+        Self { session, handle: ManuallyDrop::new(handle), parameters: Vec::new(), part: MutableBuffer::new(0) }
     }
 
     pub(super) fn raw(&self) -> HStmt {
-        self.handle.as_hstmt()
+        self.handle.as_sys()
     }
 
-    pub(super) fn check(&self, outcome: SqlReturn) -> Result<()> {
-        self.session.check(outcome, HandleType::Stmt, self.handle)
+    pub(super) fn check(&self, returned: SqlReturn) -> Result<()> {
+        self.session.check(outcome(returned), &*self.handle).map(drop)
+    }
+
+    /// What the driver has to say about the last call.
+    pub(super) fn fault(&self) -> Error {
+        self.session.fault(&*self.handle)
+    }
+
+    fn is_narrow(&self) -> bool {
+        self.session.encoding() == Encoding::Utf8
     }
 
     pub(super) fn execute(mut self, sql: &Sql) -> Result<Self> {
-        let raw = self.raw();
-        self.parameters = sql.parameters.iter().map(|text| (format!("{text}\0"), text.len() as isize)).collect();
-        for (number, (text, length)) in (1..).zip(&mut self.parameters) {
-            // SAFETY: the text and its length are on the heap, and outlive the handle. The driver only reads them.
-            let outcome = unsafe {
-                let (input, value) = (sys::ParamType::Input, text.as_ptr().cast_mut().cast());
-                let (from, to) = (sys::CDataType::Char, SqlDataType::VARCHAR);
-                sys::SQLBindParameter(raw, number, input, from, to, text.len(), 0, value, *length, length)
-            };
-            self.session.check(outcome, HandleType::Stmt, self.handle)?;
-        }
-        let length = i32::try_from(sql.text.len()).map_err(|_| Error::config("the query is too long"))?;
-        // Some drivers look for the terminator, whatever length they are given.
-        let text = format!("{}\0", sql.text);
-        // SAFETY: the text has `length` bytes, and every bound parameter is live.
-        let execute = || unsafe { sys::SQLExecDirect(raw, text.as_ptr(), length) };
-        self.check(self.session.interrupt.during(self.handle, execute)?)?;
+        self.bind_parameters(&sql.parameters)?;
+        let text = Text::new(self.session.encoding(), &sql.text);
+        let (raw, length) = (self.raw(), text.units()?);
+        // SAFETY: the text has `length` units in the function's encoding, and every bound parameter is live.
+        let execute = || unsafe {
+            if self.is_narrow() {
+                sys::SQLExecDirect(raw, text.as_ptr(), length)
+            } else {
+                sys::SQLExecDirectW(raw, text.as_ptr(), length)
+            }
+        };
+        self.check(self.session.interrupt.during(raw, execute)?)?;
         Ok(self)
+    }
+
+    /// Discards the result, so that the statement can be executed again.
+    pub(super) fn close(mut self) -> Result<Self> {
+        let closed = self.handle.close_cursor();
+        self.session.check(closed, &*self.handle)?;
+        Ok(self)
+    }
+
+    /// Parameters are narrow. Only PostgreSQL, MySQL and SQLite are sent any outside ASCII, and their drivers take UTF-8.
+    fn bind_parameters(&mut self, values: &[String]) -> Result<()> {
+        let raw = self.raw();
+        self.parameters = values.iter().map(|value| (Text::new(Encoding::Utf8, value), value.len() as isize)).collect();
+        for (number, (text, length)) in (1..).zip(&mut self.parameters) {
+            let (input, from, to) = (sys::ParamType::Input, sys::CDataType::Char, SqlDataType::VARCHAR);
+            let size = length.unsigned_abs() + 1;
+            // SAFETY: the text and its length are on the heap, and outlive the handle.
+            let returned = unsafe {
+                sys::SQLBindParameter(raw, number, input, from, to, size, 0, text.as_mut_ptr(), *length, length)
+            };
+            self.session.check(outcome(returned), &*self.handle)?;
+        }
+        Ok(())
     }
 
     /// The rows of `SQLPrimaryKeys`.
     pub(crate) fn primary_keys(self, table: &TableName) -> Result<Vec<Row>> {
-        let [c, s, t] = [table.catalog(), table.schema(), Some(table.table())].map(name);
-        // SAFETY: each name is null, or has at least its length.
-        self.check(unsafe { sys::SQLPrimaryKeys(self.raw(), c.0, c.1, s.0, s.1, t.0, t.1) })?;
+        let (raw, [c, s, t]) = (self.raw(), self.name_parts(table)?);
+        // SAFETY: each name is null, or has its length in the function's encoding.
+        self.check(unsafe {
+            if self.is_narrow() {
+                sys::SQLPrimaryKeys(raw, c.as_ptr(), c.length, s.as_ptr(), s.length, t.as_ptr(), t.length)
+            } else {
+                sys::SQLPrimaryKeysW(raw, c.as_ptr(), c.length, s.as_ptr(), s.length, t.as_ptr(), t.length)
+            }
+        })?;
         self.rows()
     }
 
-    /// The rows of `SQLStatistics`, for all indexes.
+    /// The rows of `SQLStatistics`.
     pub(crate) fn indexes(self, table: &TableName) -> Result<Vec<Row>> {
-        let [c, s, t] = [table.catalog(), table.schema(), Some(table.table())].map(name);
-        // SAFETY: each name is null, or has at least its length.
-        self.check(unsafe { SQLStatistics(self.raw(), c.0, c.1, s.0, s.1, t.0, t.1, 1, 0) })?;
+        let (raw, [c, s, t]) = (self.raw(), self.name_parts(table)?);
+        // SAFETY: each name is null, or has its length in the function's encoding.
+        self.check(unsafe {
+            if self.is_narrow() {
+                SQLStatistics(raw, c.as_ptr(), c.length, s.as_ptr(), s.length, t.as_ptr(), t.length, ALL_INDEXES, QUICK)
+            } else {
+                SQLStatisticsW(
+                    raw,
+                    c.as_ptr(),
+                    c.length,
+                    s.as_ptr(),
+                    s.length,
+                    t.as_ptr(),
+                    t.length,
+                    ALL_INDEXES,
+                    QUICK,
+                )
+            }
+        })?;
         self.rows()
     }
 
-    fn width(&self) -> Result<u16> {
-        let mut count = 0;
-        // SAFETY: the handle is live.
-        self.check(unsafe { sys::SQLNumResultCols(self.raw(), &mut count) })?;
-        Ok(count.unsigned_abs())
+    /// The catalog, the schema and the table.
+    fn name_parts(&self, table: &TableName) -> Result<[NamePart; 3]> {
+        let part = |name| NamePart::new(self.session.encoding(), name);
+        Ok([part(table.catalog())?, part(table.schema())?, part(Some(table.table()))?])
     }
 
-    pub(crate) fn describe(&self) -> Result<Vec<Described>> {
+    /// The encoding of the driver's wide text, as seen in the name of its type for `VARCHAR`.
+    pub(super) fn wide_encoding(mut self) -> Result<Encoding> {
+        // SAFETY: the handle is live.
+        self.check(unsafe { sys::SQLGetTypeInfo(self.raw(), SqlDataType::VARCHAR) })?;
+        let mut name = Vec::new();
+        if self.fetch()? {
+            self.value(1, Wire::Wide32, &mut name)?;
+        }
+        Ok(Encoding::of_wide_ascii(&name))
+    }
+
+    fn width(&mut self) -> Result<u16> {
+        let count = self.handle.num_result_cols();
+        Ok(self.session.check(count, &*self.handle)?.unwrap_or_default().unsigned_abs())
+    }
+
+    pub(super) fn describe(mut self) -> Result<Vec<Described>> {
         (1..=self.width()?).map(|number| self.describe_column(number)).collect()
     }
 
-    fn describe_column(&self, number: u16) -> Result<Described> {
-        let (mut name, mut type_name) = ([0_u8; 2048], [0_u8; 256]);
+    fn describe_column(&mut self, number: u16) -> Result<Described> {
+        const ROOM: i16 = 2047;
+        let (raw, mut name) = (self.raw(), Text::with_room(self.session.encoding(), ROOM));
         let (mut sql_type, mut nullable) = (SqlDataType::UNKNOWN_TYPE, sys::Nullability::UNKNOWN);
-        let (mut size, mut scale, mut unsigned) = (0, 0, 0);
-        let (raw, text) = (self.raw(), name.as_mut_ptr());
-        // SAFETY: the buffers have the lengths that are given.
-        unsafe {
-            let outcome = sys::SQLDescribeCol(
-                raw,
-                number,
-                text,
-                2047,
-                &mut 0,
-                &mut sql_type,
-                &mut size,
-                &mut scale,
-                &mut nullable,
-            );
-            self.check(outcome)?;
-            let text = type_name.as_mut_ptr().cast();
-            self.check(sys::SQLColAttribute(raw, number, sys::Desc::TypeName, text, 255, &mut 0, &mut 0))?;
-            self.check(sys::SQLColAttribute(raw, number, sys::Desc::Unsigned, null_mut(), 0, &mut 0, &mut unsigned))?;
-        }
+        let (mut size, mut scale) = (0, 0);
+        // SAFETY: the buffer has room for so many units of the function's encoding.
+        self.check(unsafe {
+            let (sql_type, size, scale, nullable) = (&mut sql_type, &mut size, &mut scale, &mut nullable);
+            if self.is_narrow() {
+                sys::SQLDescribeCol(raw, number, name.as_mut_ptr(), ROOM, &mut 0, sql_type, size, scale, nullable)
+            } else {
+                sys::SQLDescribeColW(raw, number, name.as_mut_ptr(), ROOM, &mut 0, sql_type, size, scale, nullable)
+            }
+        })?;
+        let mut type_name = Text::with_room(Encoding::Utf8, ROOM);
+        // SAFETY: the buffer has the length that is given.
+        self.check(unsafe {
+            sys::SQLColAttribute(raw, number, sys::Desc::TypeName, type_name.as_mut_ptr(), ROOM, &mut 0, &mut 0)
+        })?;
+        // SAFETY: the attribute is a number.
+        let unsigned = unsafe { self.handle.numeric_col_attribute(sys::Desc::Unsigned, number) };
         Ok(Described {
-            name: terminated(&name),
+            name: name.read(),
             sql_type: sql_type.0,
-            type_name: terminated(&type_name).to_lowercase(),
+            type_name: type_name.read().to_lowercase(),
             size,
             scale,
-            unsigned: unsigned == 1,
+            unsigned: self.session.check(unsigned, &*self.handle)? == Some(1),
             nullable: nullable != sys::Nullability::NO_NULLS,
         })
     }
 
-    /// Moves to the next row or block. False at the end.
-    pub(super) fn advance(&self) -> Result<bool> {
+    /// Moves to the next row or block. False once the result has ended, and is known to be whole.
+    ///
+    /// Every result is read through here. Drivers report an error that cuts a result short in many ways: as a failed
+    /// fetch, as a success with the error among its diagnostics, as the outcome of the next result, or not at all.
+    pub(super) fn advance(&mut self) -> Result<bool> {
+        if self.fetch()? {
+            return Ok(true);
+        }
+        loop {
+            // SAFETY: no buffer is written before the next fetch, and there is none.
+            let next = unsafe { self.handle.more_results() };
+            let is_unsupported = next.is_err() && self.session.lacks_function(&*self.handle);
+            if is_unsupported || !self.check_strictly(next)? {
+                break;
+            }
+        }
+        self.session.confirm_last_statement()?;
+        Ok(false)
+    }
+
+    fn fetch(&mut self) -> Result<bool> {
         self.session.interrupt.check()?;
         // SAFETY: `Block::drain`, which alone binds columns, keeps their buffers alive until the handle is freed.
-        let outcome = unsafe { sys::SQLFetch(self.raw()) };
-        self.check(outcome)?;
-        Ok(outcome != SqlReturn::NO_DATA)
+        let fetched = unsafe { self.handle.fetch() };
+        self.check_strictly(fetched)
+    }
+
+    /// Whether a call found data. An error among its diagnostics fails it, whatever it returned.
+    fn check_strictly(&self, outcome: SqlResult<()>) -> Result<bool> {
+        if outcome != SqlResult::Success(()) {
+            self.session.check_diagnostics(&*self.handle)?;
+        }
+        Ok(self.session.check(outcome, &*self.handle)?.is_some())
     }
 
     /// Appends the whole of a value of the current row to `out`. False if it is NULL.
-    pub(super) fn value(&self, number: u16, wire: Wire, out: &mut Vec<u8>) -> Result<bool> {
-        let (start, terminator) = (out.len(), wire.terminator());
-        let mut room = wire.fixed_size().unwrap_or(256);
+    pub(super) fn value(&mut self, number: u16, wire: Wire, out: &mut Vec<u8>) -> Result<bool> {
+        let (start, mut room) = (out.len(), wire.first_part());
         loop {
-            let at = out.len();
-            out.resize(at + room + terminator, 0);
-            let mut left = 0;
-            // SAFETY: the buffer has the length that is given.
-            let outcome = unsafe {
-                let (buffer, length) = (out[at..].as_mut_ptr().cast(), (room + terminator) as isize);
-                sys::SQLGetData(self.raw(), number, wire.c_type(), buffer, length, &mut left)
-            };
-            self.check(outcome)?;
-            if outcome == SqlReturn::NO_DATA || left == sys::NULL_DATA {
-                out.truncate(at);
-                return Ok(left != sys::NULL_DATA);
+            let length = room + wire.terminator();
+            if self.part.len() < length {
+                self.part.resize(length, 0);
             }
-            match wire.fixed_size().or(usize::try_from(left).ok()) {
-                Some(left) if left <= room => {
-                    out.truncate(at + left);
-                    return Ok(true);
-                }
-                left => {
-                    out.truncate(at + room);
-                    room = left.map_or(room * 2, |left| left - room);
-                }
+            let (raw, buffer, mut left) = (self.raw(), self.part.as_mut_ptr().cast(), UNWRITTEN);
+            // SAFETY: the buffer is aligned, and has the length that is given.
+            let returned = unsafe { sys::SQLGetData(raw, number, wire.c_type(), buffer, length as isize, &mut left) };
+            self.check(returned)?;
+            if returned == SqlReturn::NO_DATA {
+                return Ok(true);
             }
-            if out.len() - start + room > LONGEST_VALUE {
+            check_written(left)?;
+            if left == sys::NULL_DATA {
+                return Ok(false);
+            }
+            // The bytes that were left before this call, if the driver knows.
+            let left = wire.fixed_size().or(usize::try_from(left).ok());
+            if out.len() - start + left.unwrap_or(room) > LONGEST_VALUE {
                 return Err(Error::data(format!("a value in column {number} is longer than 1 GiB"))
                     .with_hint("leave the column out with a `query`"));
             }
+            out.extend_from_slice(&self.part[..left.unwrap_or(room).min(room)]);
+            room = match left {
+                Some(left) if left <= room => return Ok(true),
+                Some(left) => (left - room).min(LONGEST_PART),
+                None => (room * 2).min(LONGEST_PART),
+            };
         }
     }
 
     pub(super) fn rows(self) -> Result<Vec<Row>> {
-        let (width, mut rows) = (self.width()?, Vec::new());
-        while self.advance()? {
+        self.rows_by(Self::advance)
+    }
+
+    /// The rows of the statement that confirms another, which cannot itself be confirmed.
+    pub(super) fn unconfirmed_rows(self) -> Result<Vec<Row>> {
+        self.rows_by(Self::fetch)
+    }
+
+    fn rows_by(mut self, next: fn(&mut Self) -> Result<bool>) -> Result<Vec<Row>> {
+        let (width, encoding, mut rows) = (self.width()?, self.session.encoding(), Vec::new());
+        while next(&mut self)? {
             let cell = |number| {
                 let mut bytes = Vec::new();
-                self.value(number, Wire::Text, &mut bytes)?;
-                Ok(String::from_utf8_lossy(&bytes).into_owned())
+                self.value(number, encoding.wire(), &mut bytes)?;
+                Ok(encoding.decode(&bytes))
             };
             rows.push((1..=width).map(cell).collect::<Result<_>>()?);
         }
@@ -239,11 +327,25 @@ impl<'a> Statement<'a> {
 
 impl Drop for Statement<'_> {
     fn drop(&mut self) {
+        // The handle's own `drop` panics if this fails, as it may on a dead connection.
         // SAFETY: the handle is live, and is not used again.
-        let _ = unsafe { sys::SQLFreeHandle(HandleType::Stmt, self.handle) };
+        let _ = unsafe { sys::SQLFreeHandle(self.handle.handle_type(), self.handle.as_handle()) };
     }
 }
 
-fn name(name: Option<&str>) -> (*const u8, i16) {
-    name.map_or((null(), 0), |name| (name.as_ptr(), i16::try_from(name.len()).unwrap_or(i16::MAX)))
+/// One part of a table's name as a catalog function takes it. A part that is not given is a null pointer.
+struct NamePart {
+    text: Option<Text>,
+    length: i16,
+}
+
+impl NamePart {
+    fn new(encoding: Encoding, name: Option<&str>) -> Result<Self> {
+        let text = name.map(|name| Text::new(encoding, name));
+        Ok(Self { length: text.as_ref().map_or(Ok(0), Text::units)?, text })
+    }
+
+    fn as_ptr<T>(&self) -> *const T {
+        self.text.as_ref().map_or(null(), Text::as_ptr)
+    }
 }

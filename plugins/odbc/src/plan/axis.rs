@@ -82,6 +82,8 @@ impl Axis {
     /// The lowest and highest value that can be bound.
     fn limits(&self) -> (i128, i128) {
         match self.column.kind {
+            // It is compared as bytes, by which a negative number is the highest.
+            _ if self.column.is_rowversion => (0, i64::MAX.into()),
             Kind::Decimal(..) if self.dialect == Dialect::Sqlite => (i64::MIN.into(), i64::MAX.into()),
             Kind::Decimal(precision, _) => (1 - 10_i128.pow(precision.into()), 10_i128.pow(precision.into()) - 1),
             kind if kind.is_integer() => (i64::MIN.into(), i64::MAX.into()),

@@ -6,7 +6,7 @@ mod extent;
 use std::sync::Arc;
 
 use highwater_core::source::{Plan, PlanRequest, Split, Tracking};
-use highwater_core::watermark::Window;
+use highwater_core::watermark::{Mark, Window};
 use highwater_core::{Context, Error, Result};
 
 pub(crate) use axis::Axis;
@@ -18,7 +18,7 @@ use crate::column::{Column, Kind};
 use crate::dialect::{Catalog, Dialect};
 use crate::driver::{Session, Sql};
 use crate::options::Reading;
-use crate::relation::Relation;
+use crate::relation::{Relation, Subject};
 use crate::scan::{Key, Scan};
 
 /// Unless `partitions` is set, fewer rows than this are read by one statement, and more by no more than so many.
@@ -59,6 +59,7 @@ impl<'a> Planner<'a> {
         reading: &'a Reading,
         request: &'a PlanRequest,
     ) -> Result<Self> {
+        warn_of_text_at_risk(ctx, session, reading, request);
         let (mut relation, catalog) = Relation::describe(session, &reading.subject)?;
         relation.declare(session.dialect, &reading.declared);
         let (mut watermark, mut filter) = (None, None);
@@ -83,9 +84,11 @@ impl<'a> Planner<'a> {
         if let (Some(Filter { axis, .. }), Some(window)) = (&self.filter, &self.window) {
             let extent = Extent { session: self.session, relation: &self.relation, axis, window };
             if self.request.tracking == Tracking::Watermark && axis.is_ordered() {
+                let settled = if axis.column.is_rowversion { self.settled_rowversion()? } else { Mark::MAX };
                 let highest = extent.highest()?;
                 plan.highest = highest.map(|highest| highest.mark);
-                plan.ceiling = Some(plan.highest.max(window.after).unwrap_or(NO_MARK));
+                let ceiling = plan.highest.map(|highest| highest.min(settled));
+                plan.ceiling = Some(ceiling.max(window.after).unwrap_or(NO_MARK));
                 top = highest.filter(|highest| Some(highest.mark) > window.after).map(|highest| highest.stored);
             }
             if self.request.stepping {
@@ -99,6 +102,25 @@ impl<'a> Planner<'a> {
             plan.splits.push(Split::new(format!("{}{part}", self.relation.label)).with_data(&scans)?);
         }
         Ok(plan)
+    }
+
+    /// The highest `rowversion` below every one that an open transaction may still commit.
+    fn settled_rowversion(&self) -> Result<Mark> {
+        let sql = Sql::new("SELECT CAST(MIN_ACTIVE_ROWVERSION() AS bigint), DB_NAME()");
+        let row = self.session.rows(&sql)?.concat();
+        let [lowest_active, database] = row.as_slice() else {
+            return Err(Error::io("the database did not give its lowest active rowversion"));
+        };
+        if let Subject::Table(_, name) = &self.reading.subject
+            && let Some(other) = name.catalog()
+            && other.to_lowercase() != database.to_lowercase()
+        {
+            return Err(Error::config(format!(
+                "each database has its own rowversions, and the connection is to `{database}`"
+            ))
+            .with_hint(format!("put `Database={other}` in the connection string")));
+        }
+        Ok(lowest_active.parse::<Mark>().map_err(Error::io)? - 1)
     }
 
     /// Warns of a watermark that loses rows, or that makes every run scan the table.
@@ -228,7 +250,7 @@ codes::PARTITIONS_IGNORED,
 
     /// `leading` is a column that `filter` limits to a range, and so to values that are not NULL.
     fn scan(&self, filter: Sql, leading: Option<usize>) -> Scan {
-        let Catalog { key, indexes, resumable, .. } = &self.catalog;
+        let Catalog { key, indexes, .. } = &self.catalog;
         let name = |index: usize| &self.relation.columns[index].name;
         // InnoDB ends every index with the primary key, so such an index gives its rows in this order.
         let leading = leading.filter(|&index| {
@@ -240,11 +262,26 @@ codes::PARTITIONS_IGNORED,
         let order =
             leading.into_iter().chain(self.relation.key.iter().copied().filter(|&index| Some(index) != leading));
         let resumed = |column: usize| {
-            let (_, marker) = resumable.iter().find(|(resumable, _)| resumable == name(column))?;
-            Some(Key { column, marker: marker.clone() })
+            let marker = self.catalog.column(name(column))?.resume_marker.clone()?;
+            Some(Key { column, marker })
         };
         let order = order.map(resumed).collect::<Option<_>>().filter(|_| !self.relation.key.is_empty());
         Scan { filter, order: order.unwrap_or_default() }
+    }
+}
+
+/// Warns where text outside ASCII may change on its way to or from the database.
+fn warn_of_text_at_risk(ctx: &Context, session: &Session, reading: &Reading, request: &PlanRequest) {
+    let expression = request.window.as_ref().and_then(|window| window.expression.as_deref());
+    let is_ascii = reading.subject.query().into_iter().chain(expression).all(str::is_ascii);
+    if !is_ascii && !session.takes_unicode() {
+        let message = "the SQL has characters outside ASCII, and the driver may not take them as UTF-8. \
+            Name the Unicode build of the driver under `Driver`";
+        ctx.warn_as(codes::DRIVER_ENCODING, message);
+    }
+    if session.dialect.loses_characters(&std::env::var("NLS_LANG").unwrap_or_default()) {
+        let message = "Oracle's client may replace characters outside ASCII. Set NLS_LANG=.AL32UTF8 in the environment";
+        ctx.warn_as(codes::DRIVER_ENCODING, message);
     }
 }
 

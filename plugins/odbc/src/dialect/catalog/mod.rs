@@ -22,8 +22,16 @@ pub(crate) struct Catalog {
     /// The columns of each index that can serve a range, in order. `None` for a view or a query, whose indexes cannot
     /// be seen.
     pub(crate) indexes: Option<Vec<Vec<String>>>,
-    /// MySQL: the columns that a result can be continued from, each with the marker for its last value.
-    pub(crate) resumable: Vec<(String, String)>,
+    /// MySQL: every column, also the `INVISIBLE` ones, which `SELECT *` leaves out.
+    pub(crate) columns: Vec<ListedColumn>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ListedColumn {
+    pub(crate) name: String,
+    pub(crate) nullable: bool,
+    /// If a result can be continued from a value of the column, the `?` for that value.
+    pub(crate) resume_marker: Option<String>,
 }
 
 impl Catalog {
@@ -58,6 +66,10 @@ impl Catalog {
         if !columns.is_empty() && !self.unique_keys.contains(&columns) {
             self.unique_keys.push(columns);
         }
+    }
+
+    pub(crate) fn column(&self, name: &str) -> Option<&ListedColumn> {
+        self.columns.iter().find(|column| column.name == name)
     }
 
     /// Whether an index that can serve a range starts with `column`, if that is known.

@@ -2,7 +2,7 @@
 
 use highwater_core::Result;
 
-use super::{Catalog, IndexPart, cell};
+use super::{Catalog, IndexPart, ListedColumn, cell};
 use crate::dialect::{Dialect, TableName};
 use crate::driver::{Row, Session, Sql};
 
@@ -20,13 +20,18 @@ pub(super) fn read(session: &Session, table: &TableName) -> Result<Catalog> {
     if indexes.is_empty() && is_view(session, table)? {
         return Ok(Catalog::default());
     }
-    let mut catalog = Catalog::of_table(&indexes.iter().map(index_part).collect::<Vec<_>>());
-    for column in session.rows(&Sql::new(format!("SHOW COLUMNS FROM {name}")))? {
-        if let Some(marker) = resume_marker(cell(&column, 1)) {
-            catalog.resumable.push((cell(&column, 0).to_owned(), marker));
-        }
+    let columns = session.rows(&Sql::new(format!("SHOW COLUMNS FROM {name}")))?;
+    let parts: Vec<_> = indexes.iter().map(index_part).collect();
+    Ok(Catalog { columns: columns.iter().map(listed_column).collect(), ..Catalog::of_table(&parts) })
+}
+
+/// From a row of `SHOW COLUMNS`, which starts with the name, the type and whether it allows NULL.
+fn listed_column(row: &Row) -> ListedColumn {
+    ListedColumn {
+        name: cell(row, 0).to_owned(),
+        resume_marker: resume_marker(cell(row, 1)),
+        nullable: cell(row, 2) != "NO",
     }
-    Ok(catalog)
 }
 
 fn index_part(row: &Row) -> IndexPart<'_> {
@@ -55,7 +60,8 @@ fn resume_marker(column_type: &str) -> Option<String> {
     let (name, size) = (words.next()?, words.next().unwrap_or_default());
     let is_short = size.parse().is_ok_and(|size: usize| size <= 255);
     Some(match name {
-        "bigint" if column_type.contains("unsigned") => "CAST(? AS UNSIGNED)".to_owned(),
+        // MySQL caps a parameter that is cast to UNSIGNED at the highest signed number.
+        "bigint" if column_type.contains("unsigned") => "CAST(? AS DECIMAL(20, 0))".to_owned(),
         "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => "CAST(? AS SIGNED)".to_owned(),
         "decimal" => format!("CAST(? AS DECIMAL({size}))"),
         "date" | "datetime" | "timestamp" | "uuid" => "?".to_owned(),
