@@ -55,6 +55,12 @@ crate::warning_codes! {
     pub(crate) ROWS_MISSED = "rows_missed";
     /// All the rows of the source are below the mark, as after it was emptied and filled again.
     pub(crate) SOURCE_BELOW_MARK = "source_below_mark";
+    /// The glob in `source.path` matches no file.
+    pub(crate) NO_FILE_MATCHES = "no_file_matches";
+    /// Files lie in folders named `name=value`, and `source.folder_columns` does not say whether those are columns.
+    pub(crate) FOLDER_COLUMNS_IGNORED = "folder_columns_ignored";
+    /// A file shares no column with the pipeline's first file, so it may not belong in the table.
+    pub(crate) UNRELATED_FILE = "unrelated_file";
     /// A plugin warned without a code of its own.
     pub(crate) OTHER = "other";
 }

@@ -23,7 +23,7 @@ pub(crate) struct Plugins {
 
 impl Plugins {
     pub fn codec(&self, watermark_type: &str, load: &Load) -> Result<Arc<dyn WatermarkCodec>> {
-        let options = CodecOptions { format: load.watermark_format.clone(), timezone: load.watermark_timezone.clone() };
+        let options = CodecOptions::of(load);
         self.codec.clone().map_or_else(|| registry::codec(watermark_type, &options), Ok)
     }
 

@@ -94,7 +94,8 @@ fn a_total_row_and_a_note_among_numbers_are_warned_of_with_cures_that_work() {
 #[test]
 fn bad_options_are_refused_before_any_file_is_read() {
     for (option, key) in [
-        ("delimiter: ';;'", "delimiter"),
+        ("delimiter: ''", "delimiter"),
+        ("escape_style: postgres, quote: \"'\"", "escape_style"),
         ("encoding: klingon", "encoding"),
         ("decimal_separator: x", "decimal_separator"),
     ] {

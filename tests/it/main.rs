@@ -32,6 +32,8 @@ mod limits;
 #[cfg(all(feature = "mainframe", feature = "delta", feature = "sql"))]
 mod mainframe;
 mod merge;
+#[cfg(feature = "default")]
+mod misreads;
 #[cfg(feature = "odbc-system")]
 mod odbc;
 #[cfg(feature = "tabular")]

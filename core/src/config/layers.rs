@@ -99,6 +99,7 @@ impl<'a> Loader<'a> {
         };
         let name = name.as_deref().unwrap_or(&stem).trim();
         self.expand(&mut root, "", name)?;
+        check_transform_values(&root)?;
         root.prune();
         into_config(root, name)
     }
@@ -191,6 +192,25 @@ impl<'a> Loader<'a> {
         }
         Ok(())
     }
+}
+
+/// Refuses a column under `derive` or `rename` that has no value. Dropped like other nulls, it would be missed in silence.
+fn check_transform_values(root: &Node) -> Result<()> {
+    let cures = [
+        ("transform.derive", "write an expression, such as `CAST(NULL AS STRING)` for a column of NULLs"),
+        ("transform.rename", "write the new name, in quotes if it is `null`"),
+    ];
+    for (block, cure) in cures {
+        let maps = root.get(block).map(Node::items).unwrap_or_default();
+        for (column, node) in maps.iter().flat_map(Node::entries) {
+            let Content::Scalar(value) = &node.content else { continue };
+            if !value.unsets && (value.is_null() || value.text.trim().is_empty()) {
+                let message = format!("`{block}.{}` has no value", syntax::shown_key(column));
+                return Err(node.origin.error(message).with_hint(format!("{cure}, or remove the line")));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn apply_override(root: &mut Node, setting: &str) -> Result<()> {

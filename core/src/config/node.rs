@@ -62,11 +62,14 @@ pub(super) struct Scalar {
     /// The parts of `text` that came from environment variables, in order.
     #[serde(skip)]
     pub variables: Vec<(Range<usize>, String)>,
+    /// It is a null that takes away what a lower layer has.
+    #[serde(skip)]
+    pub unsets: bool,
 }
 
 impl Scalar {
     pub fn new(text: impl Into<String>, quoted: bool) -> Self {
-        Self { text: text.into(), quoted, variables: Vec::new() }
+        Self { text: text.into(), quoted, variables: Vec::new(), unsets: false }
     }
 
     pub fn is_null(&self) -> bool {
@@ -268,7 +271,12 @@ impl Node {
                     self.origin = upper.origin;
                 }
             }
-            (_, content) => *self = Self { content, origin: upper.origin },
+            (_, mut content) => {
+                if let Content::Scalar(scalar) = &mut content {
+                    scalar.unsets = scalar.is_null();
+                }
+                *self = Self { content, origin: upper.origin };
+            }
         }
     }
 

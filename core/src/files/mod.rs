@@ -5,6 +5,7 @@
 //! [split's file](crate::source::ReadRequest::file). It may then [support](crate::source::Source::supports)
 //! [`Tracking::Files`](crate::source::Tracking::Files) too.
 
+mod columns;
 mod compression;
 pub(crate) mod ledger;
 mod listing;
@@ -26,9 +27,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use text::{is_byte_text, to_utf8};
+pub use columns::{FirstColumns, FolderColumns};
+pub use text::{TextReader, is_byte_text, to_utf8};
 
-use self::compression::Compression;
+use self::compression::{Compression, Decompress, MAGIC_BYTES};
 use self::pattern::{Filter, Glob};
 use crate::config::{PluginConfig, parse_duration};
 use crate::source::{Plan, PlanRequest};
@@ -44,6 +46,9 @@ pub struct FileOptions {
     /// Files changed more recently than this, such as `5m`, wait for a later run.
     #[serde(default)]
     pub min_age: Option<String>,
+    /// Whether files that start as gzip or zstd are decompressed.
+    #[serde(default)]
+    compression: Decompress,
 }
 
 /// One file, as it was listed.
@@ -66,7 +71,7 @@ impl FileInfo {
         Self { name: name.into(), size, modified, version: version.into() }
     }
 
-    /// Whether its name ends in `.gz` or `.zst`, so that it can only be read from its start.
+    /// Whether its name ends in `.gz` or `.zst`. [`FileSet::is_compressed`] tells what it really is.
     pub fn is_compressed(&self) -> bool {
         Compression::split(&self.name).1.is_some()
     }
@@ -85,6 +90,7 @@ pub struct FileSet {
     globs: Vec<Glob>,
     extensions: Vec<String>,
     min_age: Option<Duration>,
+    decompress: Decompress,
     /// Whether the last listing found `path` to be a file.
     is_file: Arc<AtomicBool>,
 }
@@ -99,7 +105,7 @@ impl FileSet {
         let min_age = options.min_age.as_deref().map(parse_duration).transpose().map_err(|error| {
             config.error("min_age", error.message()).with_hint("write a length of time, such as `5m`")
         })?;
-        Ok(Self { min_age, ..Self::new(config.location("path")?, extensions) })
+        Ok(Self { min_age, decompress: options.compression, ..Self::new(config.location("path")?, extensions) })
     }
 
     fn new(path: Location, extensions: &[&str]) -> Self {
@@ -108,6 +114,7 @@ impl FileSet {
             globs: Glob::readings_of(&path),
             extensions: extensions.iter().map(|extension| (*extension).to_owned()).collect(),
             min_age: None,
+            decompress: Decompress::Detect,
             is_file: Arc::default(),
             path,
         }
@@ -161,7 +168,7 @@ impl FileSet {
             None => listing::folder(ctx, self.root(), Filter::new(glob, &self.extensions)?).await?,
         };
         if files.is_empty() && glob.is_some() {
-            ctx.warn(format!("no file matches {}", self.path));
+            ctx.warn_as(crate::codes::NO_FILE_MATCHES, format!("no file matches {}", self.path));
         }
         files.sort_by_cached_key(|file| names::sort_key(&file.name));
         if let Some(min_age) = self.min_age {
@@ -185,10 +192,20 @@ impl FileSet {
     /// The reader blocks, which is allowed inside a source's stream. It is not buffered.
     pub async fn open(&self, ctx: &Context, file: &FileInfo) -> Result<FileReader> {
         let stored = self.open_range(ctx, file, 0..file.size).await?;
-        match Compression::split(&file.name).1 {
-            Some(compression) if file.size > 0 => compression.decode(stored, self.file(file).to_string()),
-            _ => Ok(stored),
+        match self.decompress {
+            Decompress::Detect => compression::decompress(stored, self.file(file).to_string()),
+            Decompress::None => Ok(stored),
         }
+    }
+
+    /// Whether [`open`](Self::open) decompresses the file, so that it can only be read from its start.
+    pub async fn is_compressed(&self, ctx: &Context, file: &FileInfo) -> Result<bool> {
+        if self.decompress == Decompress::None {
+            return Ok(false);
+        }
+        let mut head = Vec::new();
+        self.open_range(ctx, file, 0..MAGIC_BYTES).await?.read_to_end(&mut head)?;
+        Ok(Compression::of(&file.name, &head).is_some())
     }
 
     /// Like [`open`](Self::open), for a range of the stored bytes. Dropping the reader early wastes little.

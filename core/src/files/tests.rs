@@ -164,6 +164,48 @@ fn text_in_any_unicode_form_becomes_the_same_utf8() {
     assert_eq!(decode(Vec::new(), Some("klingon")).unwrap_err().kind(), ErrorKind::Config);
 }
 
+#[tokio::test]
+async fn compression_is_told_by_content_and_not_by_name() {
+    let folder = folder_with(&[]);
+    write(&folder, "packed.json", zstd::encode_all(&b"text"[..], 1).unwrap());
+    write(&folder, "plain.json.gz", "text");
+
+    for name in ["packed.json", "plain.json.gz"] {
+        assert_eq!(content(&folder, name).await.unwrap(), b"text");
+    }
+}
+
+#[test]
+fn unlabelled_text_is_utf8_or_windows_1252_as_a_whole_wherever_its_odd_bytes_lie() {
+    let decode = |parts: &[&[u8]]| super::TextReader::decode(parts.concat());
+    let (utf8, other) = ("Zürich €\n".as_bytes(), &b"caf\xe9\n"[..]);
+    for lines in [0, 131_069, 131_070, 131_071, 131_072, 300_000] {
+        let filler = "x\n".repeat(lines);
+        let gap = filler.as_bytes();
+        assert_eq!(decode(&[gap, utf8, utf8]).unwrap(), format!("{filler}Zürich €\nZürich €\n"));
+        assert_eq!(decode(&[other, gap, other]).unwrap(), format!("café\n{filler}café\n"));
+        let late = decode(&[utf8, gap, other]).unwrap_err();
+        assert!(late.message().contains(&format!("line {} has a byte", lines + 2)), "{late}");
+        let early = decode(&[other, gap, utf8]).unwrap_err();
+        assert!(early.message().contains(&format!("line {} has UTF-8", lines + 2)), "{early}");
+    }
+}
+
+#[test]
+fn windows_1252_that_spells_utf8_by_chance_still_reads() {
+    let text = "„Gruß“ CAFÉ’S «\u{a0}été\u{a0}» café";
+    assert_eq!(super::TextReader::decode(encoding_rs::WINDOWS_1252.encode(text).0.into()).unwrap(), text);
+}
+
+#[test]
+fn a_replacement_character_is_kept_where_it_is_written_and_never_made() {
+    let utf16 = |units: &[u16]| super::TextReader::decode(units.iter().flat_map(|unit| unit.to_le_bytes()).collect());
+    assert_eq!(utf16(&[0xFEFF, 0xFFFD, 0x0A]).unwrap(), "\u{fffd}\n");
+    assert_eq!(utf16(&[0xFEFF, 0xFFFD, 0x0A, 0xD800, 0x41]).unwrap_err().message(), "line 2 is not valid UTF-16LE");
+    let cut = to_utf8(Box::new(Bytes::new(b"a\n\x82".to_vec())), Some("shift_jis")).and_then(read_all);
+    assert_eq!(cut.unwrap_err().message(), "line 2 is not valid Shift_JIS");
+}
+
 /// One pass of a source whose files have the watermark that `highest` gives, or are left unread by `None`.
 async fn pass(
     request: &mut PlanRequest,

@@ -43,17 +43,51 @@ pub(super) fn formats(samples: &[String]) -> Vec<FormatGuess> {
     patterns(&samples).into_iter().map(guess).collect()
 }
 
-/// The pattern that parses all of the samples, or else the most: some may be blanks or `00000000`.
-pub(super) fn pattern_for_most(samples: &[String]) -> Option<String> {
+/// A pattern to use in place of `current`. It reads every sample that is a date at all: some may be blanks or `00000000`.
+pub(super) fn suggestion(current: Option<&str>, samples: &[String]) -> Option<String> {
     let samples: Vec<_> = samples.iter().take(MOST_SAMPLES).map(String::as_str).collect();
     let for_all = |samples: &[&str]| patterns(samples).into_iter().next();
-    for_all(&samples).or_else(|| {
-        let alone: Vec<_> = samples.iter().filter_map(|text| Some((*text, for_all(&[text])?))).collect();
-        for_all(&alone.iter().map(|(text, _)| *text).collect::<Vec<_>>()).or_else(|| {
-            let parsed = |pattern: &String| samples.iter().filter(|text| parses(pattern, &[text])).count();
-            alone.into_iter().map(|(_, pattern)| pattern).rev().max_by_key(parsed)
-        })
-    })
+    let own_pattern = |text: &str| match current {
+        Some(current) if parses(current, &[text]) => Some(current.to_owned()),
+        _ => for_all(&[text]),
+    };
+    let (dates, own_patterns): (Vec<_>, Vec<_>) =
+        samples.iter().filter_map(|text| Some((*text, own_pattern(text)?))).unzip();
+    if dates.is_empty() {
+        return None;
+    }
+    // The rows that parse today are not all among the samples, so a pattern that still reads them comes first.
+    let looser = current.and_then(|current| loosened(current, &dates));
+    looser.or_else(|| for_all(&dates)).or_else(|| any_of(own_patterns, &dates))
+}
+
+/// `pattern` with a fraction and an offset that take more, if it then parses the samples. It reads all that it did.
+fn loosened(pattern: &str, samples: &[&str]) -> Option<String> {
+    let (start, rest) = pattern.split_at(pattern.rfind("ss")? + 2);
+    let zone_at = rest.find(|letter| !"[].,S".contains(letter)).unwrap_or(rest.len());
+    let (fraction, zone) = rest.split_at(rest[..zone_at].trim_end_matches('[').len());
+    let point = if fraction.contains(',') { ',' } else { '.' };
+    let digits = |text: &&str| Some(text.rsplit_once(point)?.1.bytes().take_while(u8::is_ascii_digit).count());
+    let longest = samples.iter().filter_map(digits).max().unwrap_or(0).max(fraction.matches('S').count());
+    let longer = format!("{point}{}", "S".repeat(longest.clamp(1, 9)));
+    let mut fractions = vec![fraction.to_owned(), format!("[{longer}]")];
+    if fraction.starts_with(point) {
+        fractions.insert(1, longer);
+    }
+    let mut zones = vec![zone.to_owned()];
+    if zone.chars().all(|letter| "[]X".contains(letter)) {
+        zones.push("[XXX][X]".to_owned());
+    }
+    let mut candidates = zones.iter().flat_map(|zone| fractions.iter().map(move |it| format!("{start}{it}{zone}")));
+    candidates.find(|candidate| parses(candidate, samples))
+}
+
+/// One pattern with each of `patterns` as an optional part. The longest comes first, as a shorter one may be its start.
+fn any_of(mut patterns: Vec<String>, samples: &[&str]) -> Option<String> {
+    patterns.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+    patterns.dedup();
+    let joined: String = patterns.iter().map(|pattern| format!("[{pattern}]")).collect();
+    parses(&joined, samples).then_some(joined)
 }
 
 /// The likeliest pattern for each order of year, month and day that parses every sample.

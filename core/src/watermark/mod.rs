@@ -21,6 +21,7 @@ pub use window::Window;
 
 use self::column::Kind;
 use self::zone::Zone;
+use crate::config::Load;
 use crate::{Error, Result};
 
 /// A watermark as a whole number that sorts as the watermark does.
@@ -54,7 +55,7 @@ pub trait WatermarkCodec: Send + Sync {
         None
     }
 
-    /// A `watermark_format` that would parse these values, which did not.
+    /// A `watermark_format` that would parse these values, some of which did not.
     fn suggest_format(&self, _samples: &[String]) -> Option<String> {
         None
     }
@@ -68,6 +69,18 @@ pub struct CodecOptions {
     pub format: Option<String>,
     /// `watermark_timezone`. `None` is UTC.
     pub timezone: Option<String>,
+    /// Rows at the mark are read again, so values that differ may share a mark without one being lost.
+    pub(crate) rereads_ties: bool,
+}
+
+impl CodecOptions {
+    pub(crate) fn of(load: &Load) -> Self {
+        Self {
+            format: load.watermark_format.clone(),
+            timezone: load.watermark_timezone.clone(),
+            rereads_ties: load.watermark_inclusive || load.watermark_lookback.is_some(),
+        }
+    }
 }
 
 /// The `watermark_type` of a natively typed column. Text, floats and decimals with a fraction are errors with a hint.

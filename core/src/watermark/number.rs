@@ -1,5 +1,6 @@
 //! The `int`, `long` and `decimal` codecs.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, Decimal128Array};
@@ -41,28 +42,61 @@ impl Whole {
             .with_hint("set `watermark_type` to `timestamp` or `date`, or remove the format"));
         }
         Zone::configured(options.timezone.as_deref())?;
-        Ok(Arc::new(self))
+        Ok(Arc::new(Numbers { whole: self, rereads_ties: options.rereads_ties }))
+    }
+
+    fn cast(self, text: &str) -> Option<Mark> {
+        match self {
+            Self::Int => i32::try_from(cast::long(text)?).ok().map(Mark::from),
+            Self::Long => cast::long(text).map(Mark::from),
+            Self::Decimal => cast::decimal(text),
+        }
     }
 }
 
-impl WatermarkCodec for Whole {
+struct Numbers {
+    whole: Whole,
+    rereads_ties: bool,
+}
+
+impl Numbers {
+    /// A cast drops a fraction. A later row could then tie with the mark, and be taken for one that is loaded.
+    fn decode_text(&self, column: &dyn Array) -> Result<Decimal128Array> {
+        let inexact = OnceCell::new();
+        let marks = column::map_text(column, |text| {
+            let mark = self.whole.cast(text)?;
+            if !self.rereads_ties && cast::has_fraction(text) {
+                inexact.get_or_init(|| text.trim().chars().take(80).collect::<String>());
+            }
+            Some(mark)
+        })?;
+        let Some(text) = inexact.get() else { return Ok(marks) };
+        let name = self.whole.name();
+        Err(Error::data(format!(
+            "the watermark {text:?} has a fraction, which `watermark_type: {name}` drops, so later rows could be lost"
+        ))
+        .with_hint(
+            "in mode `incremental_watermark` set `load.watermark_inclusive: true`; or make it whole with \
+             `watermark_expression`, like `CAST(CAST(ts AS DECIMAL(28,6)) * 1000000 AS BIGINT)`",
+        ))
+    }
+}
+
+impl WatermarkCodec for Numbers {
     fn decode(&self, column: &dyn Array) -> Result<Decimal128Array> {
         let data_type = column.data_type();
-        match (Kind::of(data_type), self) {
-            (Kind::Null, _) => column::all_null(column),
-            (Kind::Text, Self::Int) => {
-                column::map_text(column, |it| i32::try_from(cast::long(it)?).ok().map(Mark::from))
-            }
-            (Kind::Text, Self::Long) => column::map_text(column, |text| cast::long(text).map(Mark::from)),
-            (Kind::Text, Self::Decimal) => column::map_text(column, cast::decimal),
-            (Kind::Number { scale: scale @ ..=0 }, _) => {
+        match Kind::of(data_type) {
+            Kind::Null => column::all_null(column),
+            Kind::Text => self.decode_text(column),
+            Kind::Number { scale: scale @ ..=0 } => {
                 column::map_stored(column, |stored| whole_value(stored, scale).filter(in_range))
             }
-            (Kind::Time { .. }, _) => {
-                Err(Error::data(format!("the watermark is {data_type}, but `watermark_type` is `{}`", self.name()))
-                    .with_hint("set `watermark_type` to `timestamp` or `date`, or remove it"))
-            }
-            (Kind::Number { .. } | Kind::Other, _) => Err(column::unusable(data_type)),
+            Kind::Time { .. } => Err(Error::data(format!(
+                "the watermark is {data_type}, but `watermark_type` is `{}`",
+                self.whole.name()
+            ))
+            .with_hint("set `watermark_type` to `timestamp` or `date`, or remove it")),
+            Kind::Number { .. } | Kind::Other => Err(column::unusable(data_type)),
         }
     }
 
@@ -72,7 +106,7 @@ impl WatermarkCodec for Whole {
 
     fn parse(&self, text: &str) -> Result<Mark> {
         text.trim().replace('_', "").parse().ok().filter(in_range).ok_or_else(|| {
-            Error::config(format!("`{text}` is not a watermark of type `{}`", self.name()))
+            Error::config(format!("`{text}` is not a watermark of type `{}`", self.whole.name()))
                 .with_hint("write a whole number of at most 38 digits, like 1000")
         })
     }

@@ -26,13 +26,20 @@ enum Grain {
 
 struct Temporal {
     grain: Grain,
+    /// The `watermark_format` that `pattern` was compiled from.
+    format: Option<String>,
     pattern: Option<Pattern>,
     zone: Zone,
 }
 
 fn build(grain: Grain, options: &CodecOptions) -> Result<Arc<dyn WatermarkCodec>> {
     let pattern = options.format.as_deref().map(Pattern::compile).transpose()?;
-    Ok(Arc::new(Temporal { grain, pattern, zone: Zone::configured(options.timezone.as_deref())? }))
+    Ok(Arc::new(Temporal {
+        grain,
+        format: options.format.clone(),
+        pattern,
+        zone: Zone::configured(options.timezone.as_deref())?,
+    }))
 }
 
 impl Temporal {
@@ -142,6 +149,6 @@ impl WatermarkCodec for Temporal {
     }
 
     fn suggest_format(&self, samples: &[String]) -> Option<String> {
-        guess::pattern_for_most(samples)
+        guess::suggestion(self.format.as_deref(), samples)
     }
 }

@@ -42,7 +42,8 @@ pub struct Window {
 impl Window {
     /// The codec for a watermark that arrives as `data_type`: the configured one, or else the inferred one.
     pub fn codec(&self, data_type: &DataType) -> Result<Arc<dyn WatermarkCodec>> {
-        let options = CodecOptions { format: self.format.clone(), timezone: self.timezone.clone() };
+        // Refusing a fraction is left to the engine, which decodes every row itself.
+        let options = CodecOptions { format: self.format.clone(), timezone: self.timezone.clone(), rereads_ties: true };
         registry::codec(self.type_name(data_type)?, &options)
     }
 

@@ -11,6 +11,7 @@ use highwater_core::arrow::datatypes::{DataType, Fields, Schema};
 use highwater_core::files::FileReader;
 use highwater_core::{Context, Result};
 
+use crate::codes;
 use crate::fault::{self, Complaint, Place};
 use crate::framing::{Framing, Reached, broken_extent, ends_cleanly};
 use crate::members::Members;
@@ -57,6 +58,14 @@ struct Pass {
     end: usize,
     /// What follows them is incomplete.
     starved: bool,
+    passed_over: PassedOver,
+}
+
+/// What stood between the records, and is neither a row nor a fault.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct PassedOver {
+    pub null_records: u64,
+    pub nul_bytes: u64,
 }
 
 pub(crate) struct Decoder {
@@ -84,6 +93,9 @@ pub(crate) struct Decoder {
     places: Option<Vec<Place>>,
     /// If the only record so far stood at the top level: its first list of objects.
     pub wrapped: Option<String>,
+    /// Whether `NaN` and `Infinity` are numbers.
+    pub allows_non_finite: bool,
+    pub passed_over: PassedOver,
 }
 
 impl Decoder {
@@ -112,6 +124,8 @@ impl Decoder {
             ready: VecDeque::new(),
             places: None,
             wrapped: None,
+            allows_non_finite: false,
+            passed_over: PassedOver::default(),
         }
     }
 
@@ -179,6 +193,8 @@ impl Decoder {
         }
         self.unread.start += pass.end;
         self.starved = pass.starved;
+        self.passed_over.null_records += pass.passed_over.null_records;
+        self.passed_over.nul_bytes += pass.passed_over.nul_bytes;
         self.done = pass.fatal.is_some() || (pass.starved && self.complete);
         let result = self.deliver(bytes, pass);
         self.buffer = buffer;
@@ -189,6 +205,7 @@ impl Decoder {
         (self.parser.tally.stale, self.parser.tally.items) = (false, 0);
         let mut pass = Pass::default();
         let mut scanner = Scanner::new(bytes);
+        scanner.allows_non_finite = self.allows_non_finite;
         let mut valid_end = 0;
         loop {
             let first = scanner.peek();
@@ -207,7 +224,7 @@ impl Decoder {
             }
         }
         if scanner.lone_surrogate && !self.parser.tally.stale {
-            self.ctx.warn(fault::LONE_SURROGATE);
+            self.ctx.warn_as(codes::LONE_SURROGATE, fault::LONE_SURROGATE);
         }
         pass
     }
@@ -219,6 +236,10 @@ impl Decoder {
         match self.framing.step(scanner, first, &self.records_path, &mut self.parser.scratch)? {
             Reached::Record => {}
             Reached::Structure => return Ok(()),
+            Reached::Padding => {
+                pass.passed_over.nul_bytes += (scanner.at - start) as u64;
+                return Ok(());
+            }
             Reached::NoRecords(complaint) => {
                 pass.fatal = Some((start, complaint));
                 return Ok(());
@@ -241,6 +262,12 @@ impl Decoder {
             if first == b'{' { self.parser.record(scanner, &mut self.root, row, accept) } else { Err(Stop::Misfit) };
         match parsed {
             Ok(()) => pass.starts.push(start),
+            // Kafka's tombstones are written like this.
+            Err(Stop::Misfit) if first == b'n' => {
+                scanner.word(b"null")?;
+                ends(scanner)?;
+                pass.passed_over.null_records += 1;
+            }
             Err(Stop::Misfit) => {
                 scanner.at = start;
                 let raw = scanner.raw(0, &mut self.parser.scratch)?;
@@ -337,7 +364,7 @@ impl Decoder {
 
     fn batch(&mut self, rows: usize) -> Result<RecordBatch> {
         for (_, oddity, column) in &self.parser.warnings[self.warnings_given..] {
-            self.ctx.warn(oddity.describe(column));
+            self.ctx.warn_as(oddity.code(), oddity.describe(column));
         }
         self.warnings_given = self.parser.warnings.len();
         let (fields, columns) = self.root.finish(rows)?;

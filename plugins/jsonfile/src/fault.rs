@@ -1,8 +1,9 @@
 //! What is said about input that is odd or wrong, and where in the file it is.
 
-use highwater_core::Error;
 use highwater_core::types::{Binding, MAX_COLUMNS, MAX_DEPTH, sql_name};
+use highwater_core::{Error, WarningCode};
 
+use crate::codes;
 use crate::column::Column;
 use crate::record::TYPED_DEPTH;
 use crate::scan::{Scanner, Stop, is_blank};
@@ -69,6 +70,13 @@ pub(crate) enum Oddity {
 }
 
 impl Oddity {
+    pub fn code(self) -> WarningCode {
+        match self {
+            Self::KeptAsText | Self::Deep => codes::KEPT_AS_TEXT,
+            Self::RepeatedKey => codes::REPEATED_KEY,
+        }
+    }
+
     pub fn describe(self, column: &str) -> String {
         match self {
             Self::KeptAsText => format!(
@@ -172,6 +180,12 @@ pub(crate) fn stopped(stop: Stop, scanner: &Scanner, skipped: bool) -> Complaint
             let context = excerpt(&line[line.len().saturating_sub(24)..]);
             let context = context.trim_start_matches(char::REPLACEMENT_CHARACTER);
             let after = if context.is_empty() { String::new() } else { format!(" after `{context}`") };
+            let is_non_finite = rest.starts_with(b"NaN") || rest.starts_with(b"Infinity");
+            let cure = if is_non_finite && !scanner.allows_non_finite {
+                "set `source.non_finite: allow` to read NaN and Infinity as numbers".to_owned()
+            } else {
+                cure
+            };
             Complaint::new(format!("invalid JSON: expected {}{after}, but found {found}", scanner.expected), cure)
         }
     }

@@ -28,6 +28,8 @@ pub(crate) enum Reached {
     Record,
     /// The scanner has passed something that surrounds records.
     Structure,
+    /// The scanner has passed NUL bytes, which a crash or a preallocated file leaves between records.
+    Padding,
     /// The file does not have the shape that `records_path` says.
     NoRecords(Complaint),
 }
@@ -72,6 +74,10 @@ impl Framing {
     fn structure(&mut self, scanner: &mut Scanner, first: u8, path: &str, scratch: &mut Vec<u8>) -> Step<Reached> {
         let rest = &scanner.bytes[scanner.at..];
         if self.at_top() {
+            if first == 0 {
+                scanner.at += rest.iter().take_while(|&&byte| byte == 0).count();
+                return Ok(Reached::Padding);
+            }
             if let Some(separator) = SEPARATORS.iter().find(|separator| rest.starts_with(separator)) {
                 scanner.at += separator.len();
                 return Ok(Reached::Structure);
@@ -84,6 +90,7 @@ impl Framing {
                 (self.wrappers, self.found, self.others) = (vec![0], false, Vec::new());
                 Due::FirstMember
             }
+            (Due::Top, b'n') if b"null".iter().zip(rest).all(|(a, b)| a == b) => return Ok(Reached::Record),
             (Due::Top, _) if !path.is_empty() => {
                 let reason = format!("`records_path` is `{path}`, but this value is not an object");
                 return Ok(Reached::NoRecords(Complaint::new(reason, "for a bare array, leave `records_path` out")));
@@ -165,7 +172,7 @@ pub(crate) fn ends_cleanly(scanner: &mut Scanner, complete: bool) -> Step {
     match rest.iter().position(|&byte| !matches!(byte, b' ' | b'\t')) {
         None if complete => Ok(()),
         None => Err(Stop::End),
-        Some(next) if matches!(rest[next], b'\n' | b'\r' | b'{' | b'[' | 0xEF | 0x1E) => Ok(()),
+        Some(next) if matches!(rest[next], b'\n' | b'\r' | b'{' | b'[' | 0xEF | 0x1E | 0) => Ok(()),
         Some(next) => {
             scanner.at += next;
             Err(scanner.unexpected("the end of the line"))

@@ -2,6 +2,7 @@
 //!
 //! One pass parses the text into Arrow buffers and infers the types. A batch whose types had to widen is parsed again.
 
+mod codes;
 mod column;
 mod decoder;
 mod fault;

@@ -123,6 +123,7 @@ impl Parser {
                 scanner.string(&mut text.bytes)?;
                 text.end_value();
             }
+            (b'-', _) if scanner.at_non_finite() => return self.other(scanner, column, row, depth),
             (b'-' | b'0'..=b'9', Values::Int(values)) => {
                 let number = scanner.number()?;
                 match number.to_i64().filter(|_| number.is_integer() || column.rule != Rule::Open) {
@@ -228,6 +229,7 @@ impl Parser {
                 }
                 offsets.push(end as i32);
             }
+            (Values::Float(values), _) if scanner.at_non_finite() => values.push(scanner.non_finite()?),
             (_, Rule::Open) => return self.widen(scanner, column, row, depth),
             (values, rule) => {
                 let raw = scanner.raw(depth, &mut self.scratch)?;
@@ -255,6 +257,10 @@ impl Parser {
             b'{' if untyped => path.map_or(DataType::Struct(Fields::empty()), |path| path.data_type().clone()),
             b'[' if untyped => DataType::List(path.unwrap_or(Field::new_list_field(DataType::Null, true).into())),
             b't' | b'f' if untyped => DataType::Boolean,
+            _ if scanner.at_non_finite() => match column.values {
+                Values::Null | Values::Int(_) => DataType::Float64,
+                _ => DataType::Utf8,
+            },
             b'-' | b'0'..=b'9' => {
                 let number = scanner.number()?;
                 scanner.at -= number.text().len();

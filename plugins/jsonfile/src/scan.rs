@@ -26,6 +26,8 @@ pub(crate) struct Scanner<'a> {
     pub expected: &'static str,
     /// A string held half of a surrogate pair.
     pub lone_surrogate: bool,
+    /// `NaN`, `Infinity` and `-Infinity` are values.
+    pub allows_non_finite: bool,
 }
 
 pub(crate) fn is_blank(byte: u8) -> bool {
@@ -34,7 +36,7 @@ pub(crate) fn is_blank(byte: u8) -> bool {
 
 impl<'a> Scanner<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, at: 0, expected: "", lone_surrogate: false }
+        Self { bytes, at: 0, expected: "", lone_surrogate: false, allows_non_finite: false }
     }
 
     #[cold]
@@ -83,6 +85,21 @@ impl<'a> Scanner<'a> {
             return Ok(());
         }
         Err(if word.starts_with(rest) { Stop::End } else { self.unexpected("a value") })
+    }
+
+    /// Whether what starts here can only be one of the words that [`non_finite`](Self::non_finite) reads.
+    #[inline(always)]
+    pub fn at_non_finite(&self) -> bool {
+        self.allows_non_finite && matches!(self.bytes[self.at..], [b'N' | b'I', ..] | [b'-', b'I', ..])
+    }
+
+    /// Reads `NaN`, `Infinity` or `-Infinity`, as Python and Java write them.
+    pub fn non_finite(&mut self) -> Step<f64> {
+        match self.peek()? {
+            b'N' => self.word(b"NaN").map(|()| f64::NAN),
+            b'I' => self.word(b"Infinity").map(|()| f64::INFINITY),
+            _ => self.word(b"-Infinity").map(|()| f64::NEG_INFINITY),
+        }
     }
 
     /// A number that touches the end of the buffer may go on, so it is not read.
@@ -221,6 +238,7 @@ impl<'a> Scanner<'a> {
             b't' => self.word(b"true")?,
             b'f' => self.word(b"false")?,
             b'n' => self.word(b"null")?,
+            _ if self.at_non_finite() => drop(self.non_finite()?),
             _ => drop(self.number()?),
         }
         self.lone_surrogate = lone_surrogate;

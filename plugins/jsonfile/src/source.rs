@@ -5,14 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::StreamExt;
+use highwater_core::arrow::array::RecordBatch;
+use highwater_core::arrow::datatypes::Fields;
 use highwater_core::config::PluginConfig;
-use highwater_core::files::{self, FileInfo, FileOptions, FileSet};
+use highwater_core::files::{self, FileInfo, FileOptions, FileSet, FirstColumns, FolderColumns};
 use highwater_core::source::{Chunk, ChunkStream, Malformed, Plan, PlanRequest, ReadRequest, Source, Split, Tracking};
+use highwater_core::types::Binding;
 use highwater_core::{Context, Error, Result, async_trait};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::decoder::{Decoder, Item};
+use crate::codes;
+use crate::decoder::{Decoder, Item, PassedOver};
 use crate::fault::Place;
 use crate::range::Segment;
 
@@ -21,6 +25,9 @@ const EXTENSIONS: &[&str] = &["json", "jsonl", "ndjson", "jsonlines", "ldjson", 
 const RANGE_BYTES: u64 = 32 << 20;
 /// The text of one batch: small enough to stay in the processor's cache while it is parsed.
 const BUFFER_BYTES: u64 = 1 << 20;
+/// The text whose records settle a pipeline's columns, and the files that are tried for one that has any.
+const SETTLING_BYTES: u64 = 64 << 10;
+const SETTLING_FILES: usize = 4;
 
 /// JSON Lines, JSON arrays and concatenated objects.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -30,23 +37,56 @@ pub(crate) struct Options {
     /// Where the array of records sits in a wrapping object, such as `data.items`.
     #[serde(default)]
     records_path: Option<String>,
+    /// What `NaN`, `Infinity` and `-Infinity` are, which JSON does not have but Python writes.
+    #[serde(default)]
+    non_finite: NonFinite,
+    /// Whether folders below `path` that are named `column=value` become text columns. Unset, they give a warning.
+    #[serde(default)]
+    folder_columns: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum NonFinite {
+    /// A syntax error.
+    #[default]
+    Malformed,
+    /// Values of a `double`.
+    Allow,
+}
+
+/// What the first file of a pipeline has shown. It is stored with the state, and shared with every read.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Settled {
+    columns: Option<FirstColumns>,
+}
+
+impl Settled {
+    fn read(value: &serde_json::Value) -> Result<Self> {
+        Ok(Option::<Self>::deserialize(value).map_err(Error::internal)?.unwrap_or_default())
+    }
 }
 
 pub(crate) fn build(config: &PluginConfig) -> Result<Arc<dyn Source>> {
-    let written = config.parse::<Options>()?.records_path.unwrap_or_default();
+    let Options { records_path, non_finite, folder_columns, .. } = config.parse()?;
+    let written = records_path.unwrap_or_default();
     let path = if written == "$" { "" } else { written.strip_prefix("$.").unwrap_or(&written) };
     let path = path.strip_suffix("[*]").or(path.strip_suffix("[]")).unwrap_or(path);
     let files = FileSet::from_config(config, EXTENSIONS)?;
-    Ok(Arc::new(JsonFiles { files, records_path: path.to_owned() }))
+    Ok(Arc::new(JsonFiles { files, records_path: path.to_owned(), non_finite, folder_columns }))
 }
 
 struct JsonFiles {
     files: FileSet,
     records_path: String,
+    non_finite: NonFinite,
+    folder_columns: Option<bool>,
 }
 
 impl JsonFiles {
-    /// Whether the file is worth cutting. An array, or text in UTF-16, has no seams.
+    /// Whether the file is worth cutting. An array, an archive, or text in UTF-16, has no seams.
     async fn has_seams(&self, ctx: &Context, file: &FileInfo) -> Result<bool> {
         let mut head = Vec::new();
         self.files.open_range(ctx, file, 0..4096).await?.read_to_end(&mut head)?;
@@ -54,32 +94,82 @@ impl JsonFiles {
         Ok(files::is_byte_text(&head) && text.trim_ascii_start().starts_with(b"{"))
     }
 
-    async fn open(&self, ctx: &Context, request: &ReadRequest) -> Result<Reading> {
-        let file = request.file()?.clone();
-        let range: Option<Range<u64>> = request.split.parse()?;
+    async fn decoder(
+        &self,
+        ctx: &Context,
+        split: &Split,
+        file: &FileInfo,
+        known: &Fields,
+        most_bytes: u64,
+    ) -> Result<Decoder> {
+        let range: Option<Range<u64>> = split.parse()?;
         let (reader, range) = match range {
-            Some(range) => (self.files.open_range(ctx, &file, range.start..file.size).await?, range),
+            Some(range) => (self.files.open_range(ctx, file, range.start..file.size).await?, range),
             None => {
-                let text = files::to_utf8(self.files.open(ctx, &file).await?, None);
-                (text.map_err(|error| named(error, &file))?, 0..u64::MAX)
+                let text = files::to_utf8(self.files.open(ctx, file).await?, None);
+                (text.map_err(|error| named(error, file))?, 0..u64::MAX)
             }
         };
         // A small file gets a small buffer.
         let text_bytes = if file.is_compressed() { file.size.saturating_mul(16) } else { file.size + 1 };
-        let buffer_bytes = text_bytes.clamp(1 << 10, BUFFER_BYTES) as usize;
-        let input = Segment::new(reader, range)?;
-        let decoder = Decoder::new(ctx, input, request.types.fields(), &self.records_path, buffer_bytes);
-        Ok(Reading { ctx: ctx.clone(), files: self.files.clone(), file, decoder, lines_before: None })
+        let buffer_bytes = text_bytes.clamp(1 << 10, most_bytes) as usize;
+        let mut decoder = Decoder::new(ctx, Segment::new(reader, range)?, known, &self.records_path, buffer_bytes);
+        decoder.allows_non_finite = self.non_finite == NonFinite::Allow;
+        Ok(decoder)
     }
+
+    async fn open(&self, ctx: &Context, request: &ReadRequest) -> Result<Reading> {
+        let (file, known) = (request.file()?.clone(), request.types.fields());
+        let in_target = known.iter().filter(|field| Binding::of(field) == Binding::Fixed).map(|field| field.name());
+        Ok(Reading {
+            decoder: self.decoder(ctx, &request.split, &file, known, BUFFER_BYTES).await?,
+            ctx: ctx.clone(),
+            files: self.files.clone(),
+            folders: FolderColumns::of(&file.name),
+            folder_columns: self.folder_columns,
+            first_columns: Settled::read(&request.shared)?.columns,
+            target_columns: FirstColumns::new("the target", in_target),
+            kinship: Kinship::NoColumns,
+            lines_before: None,
+            file,
+        })
+    }
+
+    /// The columns of the first records of `unread`. What is wrong with a file is reported when it is read.
+    async fn first_columns(&self, ctx: &Context, unread: &[FileInfo]) -> Option<FirstColumns> {
+        let quiet = Context::default().with_cancellation(ctx.cancellation().clone());
+        for file in unread.iter().filter(|file| file.size > 0).take(SETTLING_FILES) {
+            let decoder = self.decoder(&quiet, &Split::of_file(file, 0), file, &Fields::empty(), SETTLING_BYTES).await;
+            if let Ok(Some(Item::Rows(batch))) = decoder.and_then(|mut decoder| decoder.next())
+                && batch.num_columns() > 0
+            {
+                return Some(FirstColumns::new(&file.name, names(&batch)));
+            }
+        }
+        None
+    }
+}
+
+fn names(batch: &RecordBatch) -> impl Iterator<Item = &String> {
+    batch.schema_ref().fields().iter().map(|field| field.name())
 }
 
 #[async_trait]
 impl Source for JsonFiles {
     async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<Plan> {
         let (mut plan, unread) = self.files.plan(ctx, request).await?;
+        let is_incremental = request.tracking != Tracking::None;
+        let mut settled = if is_incremental { Settled::read(&request.settled)? } else { Settled::default() };
+        if settled.columns.is_none() && (is_incremental || unread.len() > 1) {
+            settled.columns = self.first_columns(ctx, &unread).await;
+            if is_incremental && settled.columns.is_some() {
+                plan.settled = serde_json::to_value(&settled)?;
+            }
+        }
+        plan.shared = serde_json::to_value(&settled)?;
         for file in unread {
             let count = (file.size + RANGE_BYTES / 2) / RANGE_BYTES;
-            if count < 2 || request.whole_files || file.is_compressed() || !self.has_seams(ctx, &file).await? {
+            if count < 2 || request.whole_files || !self.has_seams(ctx, &file).await? {
                 plan.splits.push(Split::of_file(&file, 0));
                 continue;
             }
@@ -116,15 +206,32 @@ struct Reading {
     file: FileInfo,
     decoder: Decoder,
     lines_before: Option<u64>,
+    folders: FolderColumns,
+    folder_columns: Option<bool>,
+    first_columns: Option<FirstColumns>,
+    target_columns: FirstColumns,
+    kinship: Kinship,
+}
+
+/// Whether the records so far have a column that the first file or the target has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kinship {
+    NoColumns,
+    Unrelated,
+    Related,
 }
 
 impl Reading {
     async fn next(&mut self) -> Result<Option<Chunk>> {
         let Some(item) = self.decoder.next().map_err(|error| named(error, &self.file))? else {
+            self.warn_at_end();
             return Ok(self.advise_records_path());
         };
         Ok(Some(match item {
-            Item::Rows(batch) => Chunk::Rows(batch),
+            Item::Rows(batch) => {
+                self.compare_columns(&batch);
+                Chunk::Rows(self.folders.apply(&self.ctx, self.folder_columns, batch)?)
+            }
             Item::Malformed { place, complaint, raw, unfinished } => {
                 let origin = self.describe(place).await?;
                 let malformed = Malformed::new(origin, complaint.reason, raw).with_hint(complaint.hint);
@@ -134,11 +241,45 @@ impl Reading {
         }))
     }
 
+    fn compare_columns(&mut self, batch: &RecordBatch) {
+        if self.kinship != Kinship::Related && batch.num_columns() > 0 {
+            let mut others = self.first_columns.iter().chain([&self.target_columns]);
+            let shares = others.any(|columns| columns.count_shared(names(batch)) > 0);
+            self.kinship = if shares { Kinship::Related } else { Kinship::Unrelated };
+        }
+    }
+
+    fn warn_at_end(&self) {
+        let Self { ctx, file: FileInfo { name, .. }, .. } = self;
+        if let Some(first) = &self.first_columns
+            && self.kinship == Kinship::Unrelated
+            && first.file() != name
+        {
+            first.warn_of(ctx, name);
+        }
+        let place = match self.decoder.start() {
+            0 => name.clone(),
+            start => format!("{name}, from byte {start}"),
+        };
+        let PassedOver { null_records, nul_bytes } = self.decoder.passed_over;
+        if null_records > 0 {
+            let records = if null_records == 1 { "record" } else { "records" };
+            ctx.warn_as(codes::NULL_RECORD, format!("{place}: passed over {null_records} `null` {records}"));
+        }
+        if nul_bytes > 0 {
+            let cause = "a writer that crashed may have lost records there";
+            ctx.warn_as(
+                codes::NUL_PADDING,
+                format!("{place}: passed over {nul_bytes} NUL bytes between records; {cause}"),
+            );
+        }
+    }
+
     /// Once a file has turned out to be one object around a list of objects: warns, and gives the `records_path` that
     /// would read them as a note, which `highwater init` takes up.
     fn advise_records_path(&mut self) -> Option<Chunk> {
         let path = self.decoder.wrapped.take().filter(|_| self.decoder.start() == 0)?;
-        self.ctx.warn(format!(
+        self.ctx.warn_as(codes::WRAPPED_RECORDS, format!(
             "a file of {} holds a single object, which is loaded as one row; if the rows are the items of `{path}`, \
              set `source.records_path: {path}`",
             self.files.identity()

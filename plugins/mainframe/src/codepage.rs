@@ -34,7 +34,7 @@ pub(crate) struct CodePage {
     characters: [Option<char>; 256],
     /// The text of each pair from 40 40 to FE FE, if the page has a double-byte half.
     pairs: Vec<Box<str>>,
-    utf8: bool,
+    pub utf8: bool,
 }
 
 impl CodePage {

@@ -7,6 +7,7 @@
 //! column at a time (`scan`).
 
 mod codepage;
+mod codes;
 mod copybook;
 mod decode;
 mod layout;

@@ -94,7 +94,9 @@ impl Scan {
 
     fn decode_block(&mut self, malformed: &mut Vec<(usize, Malformed)>) {
         let suspicion = self.suspicion.get_or_insert_with(|| {
-            self.records.suspicion().inspect(|suspicion| self.ctx.warn(format!("{}: {suspicion}", self.file)))
+            self.records
+                .suspicion()
+                .inspect(|suspicion| self.ctx.warn_as(crate::codes::FORMAT, format!("{}: {suspicion}", self.file)))
         });
         let (data, block, first_row) = (self.records.data(), &self.records.block()[self.taken..], self.decoder.rows());
         let (taken, faults) = self.decoder.append(&self.ctx, data, block.iter().map(|record| record.bytes.clone()));

@@ -85,7 +85,7 @@ impl Source for Mainframe {
     async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<Plan> {
         let copybook = Library::load(ctx, &self.config, &self.options).await?;
         let layout = self.layout_of(&copybook)?;
-        layout.doubts().for_each(|doubt| ctx.warn(doubt));
+        layout.doubts().for_each(|doubt| ctx.warn_as(crate::codes::COPYBOOK, doubt));
         let reader = self.compile(&layout, request.whole_files)?;
 
         let mut plan = Plan::new(self.files.identity()).with_schema(reader.program.schema.clone());
@@ -136,7 +136,7 @@ impl Source for Mainframe {
     async fn check(&self, ctx: &Context, _: &PlanRequest) -> Result<()> {
         let levels = self.layout_of(&Library::load(ctx, &self.config, &self.options).await?)?.top_levels().count();
         if levels > 1 && self.options.record.is_none() && self.options.segments.is_none() {
-            ctx.warn(format!(
+            ctx.warn_as(crate::codes::REDEFINED, format!(
                 "the copybook has {levels} 01 levels, and each record is read as all of them; in `source`, tell them \
                  apart with `segments`, or choose one with `record` and skip others with `header_records` and \
                  `trailer_records`"

@@ -25,8 +25,10 @@ pub(crate) async fn of_file(
 ) -> Result<Vec<Split>> {
     let step = if whole { u64::MAX } else { format.options.split_bytes };
     let mut spans = vec![Span::default()];
+    // A file that is one piece anyway, and whose size raises no doubt, is not opened just to see how it starts.
+    let is_one_piece = file.size <= step && spare(format, &file).is_none_or(|bytes| bytes == 0);
     match format.framing {
-        _ if file.is_compressed() => {}
+        _ if is_one_piece || files.is_compressed(ctx, &file).await? => {}
         _ if file.size / step > MAX_PIECES => {
             let message = format!("`split_bytes: {step}` would cut {} into more than {MAX_PIECES} pieces", file.name);
             return Err(Error::config(message).with_hint("raise it: it counts bytes, so 32 MiB is 33554432"));
@@ -35,7 +37,6 @@ pub(crate) async fn of_file(
             check_size(ctx, files, format, &file, length).await?;
             spans.extend(fixed_starts(format, file.size, length as u64, step));
         }
-        _ if file.size <= step => {}
         _ => {
             let records =
                 Records::new(format.clone(), &file.name, files.open(ctx, &file).await?, Span::default(), file.size);
@@ -52,11 +53,18 @@ pub(crate) async fn of_file(
     spans.into_iter().zip(ends).map(split).collect()
 }
 
+/// The bytes after the last whole record, if records are fixed.
+fn spare(format: &FileFormat, file: &FileInfo) -> Option<u64> {
+    let Framing::Fixed(length) = format.framing else { return None };
+    let margins = format.options.header_bytes.saturating_add(format.options.trailer_bytes as u64);
+    Some(file.size.saturating_sub(margins) % length as u64)
+}
+
 /// Refuses a file that is not whole records before any of it is decoded.
 async fn check_size(ctx: &Context, files: &FileSet, format: &FileFormat, file: &FileInfo, length: usize) -> Result<()> {
     let (start, end) = (format.options.header_bytes, file.size.saturating_sub(format.options.trailer_bytes as u64));
     let size = end.saturating_sub(start);
-    let spare = size % length as u64;
+    let spare = spare(format, file).unwrap_or(0);
     if spare == 0 {
         return Ok(());
     }

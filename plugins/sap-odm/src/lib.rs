@@ -3,6 +3,7 @@
 //! Linking this crate registers the plugins. It has no API of its own.
 
 mod abap;
+mod codes;
 mod formats;
 mod keys;
 mod presets;

@@ -8,7 +8,7 @@ use highwater_core::files::FileSet;
 use highwater_core::source::{Chunk, ChunkStream, Plan, PlanRequest, ReadRequest, Source, Split, Tracking};
 use highwater_core::storage::Location;
 use highwater_core::{Context, Error, Result, async_trait, registry};
-use highwater_tabular::internal::{CsvSettings, csv_source, refuse_delta_files};
+use highwater_tabular::internal::{CsvSettings, csv_source, refuse_delta_files, settle_csv};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -33,12 +33,14 @@ pub(crate) fn build(config: &PluginConfig) -> Result<Arc<dyn Source>> {
         return Err(config.error("type", "a `sap-odm` source needs a `path`, or a `connection` and a `table`"));
     } else {
         let files = FileSet::from_config(config, &Format::extensions())?;
+        let text_settings = abap::keep_codes(CsvSettings::from_config(config)?);
         Origin::Path(Box::new(Readers {
             path: config.location("path")?,
             delta: other("delta")?,
             parquet: other("parquet")?,
             json: other("jsonfile")?,
-            text: csv_source(files.clone(), abap::keep_codes(CsvSettings::from_config(config)?)),
+            text: csv_source(files.clone(), text_settings.clone()),
+            text_settings,
             zone: Zone::new(config)?,
             files,
         }))
@@ -61,6 +63,7 @@ struct Readers {
     parquet: Arc<dyn Source>,
     json: Arc<dyn Source>,
     text: Arc<dyn Source>,
+    text_settings: CsvSettings,
     zone: Zone,
 }
 
@@ -121,6 +124,8 @@ impl Readers {
         let unread = plan.track_files(ctx, request, Some(self.files.root()), listed).await?;
         let parquet: Vec<_> = unread.iter().filter(|file| Format::of(file) == Format::Parquet).cloned().collect();
         refuse_delta_files(&self.files, &parquet).await?;
+        let text: Vec<_> = unread.iter().filter(|file| Format::of(file) == Format::Text).cloned().collect();
+        settle_csv(ctx, &self.files, &self.text_settings, request, &text, &mut plan).await?;
         Ok((Content::Files, plan.with_splits(unread.iter().map(|file| Split::of_file(file, 0)))))
     }
 

@@ -1,8 +1,9 @@
 //! Folders named `column=value`, as Hive, Spark and DuckDB write and read them.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use highwater_core::files::FolderColumns;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+const NULL: &str = FolderColumns::NULL;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// `text` as a name that is safe in a path, and that no reader takes for hidden.
@@ -22,19 +23,9 @@ pub(crate) fn folder(column: &str, value: Option<&str>) -> String {
     format!("{}={}", escape(column), value.map_or_else(|| NULL.to_owned(), escape))
 }
 
-/// The columns that the folders of a file's relative path give it. Of two with one name the inner one counts.
+/// The columns that the folders of a file's relative path give it.
 pub(crate) fn columns(path: &str) -> Vec<(String, Option<String>)> {
-    let unescape = |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), Into::into);
-    let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders);
-    let mut columns: Vec<(String, Option<String>)> = Vec::new();
-    for (name, value) in folders.split('/').filter_map(|folder| folder.split_once('=')) {
-        let name = unescape(name);
-        columns.retain(|(other, _)| *other != name);
-        if !name.is_empty() {
-            columns.push((name, (value != NULL).then(|| unescape(value))));
-        }
-    }
-    columns
+    FolderColumns::of(path).into_values()
 }
 
 #[cfg(test)]

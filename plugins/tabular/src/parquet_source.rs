@@ -109,7 +109,7 @@ impl ParquetSource {
         let location = self.files.file(file);
         match Reader::open(&location, file.size).await {
             // `.parquet.gz` often names only the codec of the pages, so the file is first tried as it is.
-            Err(error) if error.kind() == ErrorKind::Data && file.is_compressed() => {
+            Err(error) if error.kind() == ErrorKind::Data && self.files.is_compressed(ctx, file).await? => {
                 let mut plain = tempfile::tempfile()?;
                 std::io::copy(&mut self.files.open(ctx, file).await?, &mut plain)?;
                 Reader::from_file(plain, &location.to_string()).await

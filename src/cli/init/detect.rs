@@ -100,6 +100,11 @@ async fn profile(ctx: &Context, block: &Block) -> Result<(Vec<Column>, Vec<Strin
             ctx.warn(format!("no record format fits, so the pipeline needs more keys before it runs: {error}"));
             Ok(Default::default())
         }
+        Err(error) if block.plugin == "csv" && error.hint().is_some_and(|hint| hint.contains("set `source.")) => {
+            let (message, hint) = (error.message(), error.hint().unwrap_or_default());
+            ctx.warn(format!("the pipeline needs another key before it runs: {message}; {hint}"));
+            Ok(Default::default())
+        }
         Err(error) => Err(error),
     }
 }

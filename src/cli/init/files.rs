@@ -8,7 +8,7 @@ use super::detect::Shape;
 use super::mainframe::{self, is_ascii_text};
 use crate::cli::args::Init;
 use crate::config::PluginConfig;
-use crate::files::{self, FileInfo, FileSet};
+use crate::files::{self, FileInfo, FileSet, FolderColumns};
 use crate::storage::Location;
 use crate::{Context, Error, Result};
 
@@ -43,7 +43,7 @@ pub(super) async fn detect(ctx: &Context, args: &Init, location: &Location) -> R
     if needs_glob && !extension.is_empty() && by_extension.len() > 1 {
         ctx.warn(format!("{location} has files of several extensions, and only {path} is loaded"));
     }
-    let block = match (&args.copybook, &args.plugin) {
+    let mut block = match (&args.copybook, &args.plugin) {
         (Some(copybook), _) => mainframe::detect(ctx, &path, copybook, &head).await?,
         (None, Some(plugin)) => Block::new(plugin).with("path", &path),
         (None, None) => {
@@ -54,6 +54,10 @@ pub(super) async fn detect(ctx: &Context, args: &Init, location: &Location) -> R
             Block::new(plugin).with("path", &path)
         }
     };
+    let has_folder_columns = alike.iter().any(|file| !FolderColumns::of(&file.name).into_values().is_empty());
+    if has_folder_columns && matches!(block.plugin.as_str(), "csv" | "jsonfile") {
+        block = block.with("folder_columns", "true");
+    }
     Ok((block, if is_one_file { Shape::Whole } else { Shape::Files }))
 }
 

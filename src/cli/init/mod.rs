@@ -62,6 +62,7 @@ fn write_source(ctx: &Context, source: &Source, given: &str, folder: &Path, yaml
     let mut nested = None;
     for (key, value) in &source.block.keys {
         match (*key, key.split_once('.')) {
+            ("folder_columns", _) => yaml.set_raw(key, value, "Folders such as day=2026-03-01 become columns."),
             ("path" | "copybook", _) => yaml.set(key, &seen_from(folder, value)?, ""),
             ("connection", _) if source.is_sqlite_file => {
                 yaml.set(key, &sqlite::connection(&seen_from(folder, given)?)?, "");

@@ -7,7 +7,7 @@ mod toml;
 pub(super) mod yaml;
 
 use std::collections::HashSet;
-use std::io::{Cursor, Read};
+use std::io::Read;
 use std::path::Path;
 
 use super::node::{Content, Entries, Node, Origin};
@@ -49,12 +49,8 @@ fn text(path: &Path) -> Result<String> {
         return Err(Error::config(format!("a pipeline file may be {} MiB at most", MOST_BYTES >> 20))
             .with_hint("name the pipeline file here, and the data under its `source.path`"));
     }
-    let mut decoded = Vec::new();
-    files::to_utf8(Box::new(Cursor::new(bytes)), None)
-        .and_then(|mut reader| Ok(reader.read_to_end(&mut decoded)?))
-        .map_err(|error| Error::config(error.message()).with_hint("save the file as UTF-8"))?;
-    let text = String::from_utf8(decoded)
-        .unwrap_or_else(|error| encoding_rs::WINDOWS_1252.decode_without_bom_handling(error.as_bytes()).0.into_owned());
+    let text = files::TextReader::decode(bytes)
+        .map_err(|error| Error::config(error.message()).with_hint(error.hint().unwrap_or_default()))?;
     // DOS tools end a file with Ctrl-Z.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\u{1a}', '\0']);
     if text.contains('\0') {

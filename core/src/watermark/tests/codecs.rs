@@ -134,3 +134,14 @@ fn bad_options_are_refused_with_the_cure() {
     assert!(refusal("date", Some(""), "UTC").contains("empty"));
     assert!(refusal("date", Some(&"[".repeat(100_000)), "UTC").contains("longer than"));
 }
+
+#[test]
+fn text_with_a_fraction_is_refused_unless_ties_are_read_again() {
+    let strict = crate::registry::codec("decimal", &Default::default()).unwrap();
+    for text in ["1.5", "-0.001", "15e-1", "1.25e1", "1e-9"] {
+        let error = strict.decode(&StringArray::from(vec!["1", text])).unwrap_err();
+        assert!(error.message().contains(text) && error.hint().unwrap().contains("watermark_inclusive"), "{error}");
+    }
+    let whole = StringArray::from(vec!["12.00", "-1.5e3", "150e-1", "n.a"]);
+    assert_eq!(marks(&strict, &whole), ["12", "-1500", "15", "null"]);
+}

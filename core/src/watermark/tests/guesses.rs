@@ -66,3 +66,22 @@ fn a_suggestion_is_a_pattern_and_overlooks_stand_ins() {
     assert_eq!(suggest("n/a|01/02/2026|13/02/2026").unwrap(), "dd/MM/yyyy");
     assert_eq!(suggest("n/a"), None);
 }
+
+#[test]
+fn a_suggestion_reads_the_samples_and_what_the_format_read_before() {
+    for (format, read_before, failed) in [
+        ("yyyy-MM-dd'T'HH:mm:ss.SSSXXX", "2026-03-01T10:00:00.123Z", "2026-03-01T10:00:01Z"),
+        ("yyyy-MM-dd'T'HH:mm:ssXXX", "2026-03-01T10:00:00Z", "2026-03-01T10:00:01.5Z"),
+        ("yyyy-MM-dd HH:mm:ss[.SSS]", "2026-03-01 10:00:00", "2026-03-01 10:00:01.123456"),
+        ("yyyy-MM-dd HH:mm:ss.SSSX", "2026-03-01 10:00:00.1+01", "2026-03-01 10:00:01+05:30|2026-03-01 10:00:01"),
+        ("dd.MM.yyyy HH:mm:ss", "01.03.2026 10:00:00", "01.03.2026 10:00:01.25|n/a"),
+        ("dd.MM.yyyy", "01.03.2026", "2026-03-02|01.03.2026|2026/03/04 10:00"),
+    ] {
+        let suggested = codec("timestamp", Some(format), "UTC").suggest_format(&samples(failed)).unwrap();
+
+        let followed = codec("timestamp", Some(&suggested), "UTC");
+        for text in failed.split('|').filter(|text| *text != "n/a").chain([read_before]) {
+            assert_ne!(super::mark(&followed, text), "null", "{suggested} on {text}");
+        }
+    }
+}

@@ -12,7 +12,10 @@ use super::{CodecOptions, WatermarkCodec};
 use crate::{Result, registry};
 
 fn try_codec(name: &str, format: Option<&str>, zone: &str) -> Result<Arc<dyn WatermarkCodec>> {
-    registry::codec(name, &CodecOptions { format: format.map(Into::into), timezone: Some(zone.into()) })
+    registry::codec(
+        name,
+        &CodecOptions { format: format.map(Into::into), timezone: Some(zone.into()), rereads_ties: true },
+    )
 }
 
 fn codec(name: &str, format: Option<&str>, zone: &str) -> Arc<dyn WatermarkCodec> {

@@ -19,7 +19,7 @@ fn a_broken_line_costs_only_itself_however_the_file_is_cut() {
         b"[INFO] done",
         b"[1, 2]",
         b"17",
-        b"null",
+        b"null x",
     ];
     for line in broken {
         for tail in ["{\"a\":2}", "{\"a\":2}\n{\"a\":3}\n"] {
@@ -94,5 +94,17 @@ fn a_row_is_located_across_batches_and_malformed_records() {
             decoder.place_of(row).map(|place| place.describe("f", 0)).unwrap_or_default()
         };
         assert_eq!([0, 1, 2, 3, 4].map(place), ["f, line 1", "f, line 4", "f, line 5", "f, line 5, byte 9", ""]);
+    }
+}
+
+#[test]
+fn null_records_and_nul_padding_cost_no_row_however_the_file_is_cut() {
+    for text in ["{\"a\":1}\nnull\n\0\0\0{\"a\":2}\0\0\nnull", "[null,{\"a\":1},null,{\"a\":2}]\n\0"] {
+        for size in 1..=text.len() {
+            for read in [Read { buffer: size, ..Read::default() }, Read { range: size, ..Read::default() }] {
+                let loaded = read.load(text);
+                assert!(loaded.is_clean() && loaded.text() == "{\"a\":1}\n{\"a\":2}", "{size}: {loaded:?}");
+            }
+        }
     }
 }

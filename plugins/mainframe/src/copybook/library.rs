@@ -1,7 +1,6 @@
 //! Fetching a copybook and the members that it copies.
 
 use std::collections::BTreeMap;
-use std::io::{Cursor, Read};
 
 use highwater_core::config::PluginConfig;
 use highwater_core::object_store::path::Path;
@@ -117,7 +116,7 @@ async fn fetch(store: &dyn ObjectStore, path: &Path) -> Result<Option<String>> {
     text_of(found.bytes().await?.into()).map(Some)
 }
 
-/// A copybook may be Unicode, Latin-1, or still in EBCDIC as cards of 80 bytes.
+/// A copybook may be Unicode, Windows-1252, or still in EBCDIC as cards of 80 bytes.
 fn text_of(bytes: Vec<u8>) -> Result<String> {
     let count = |wanted: u8| bytes.iter().filter(|&&byte| byte == wanted).count();
     let text: String = if count(0x40) > count(b' ') {
@@ -126,9 +125,7 @@ fn text_of(bytes: Vec<u8>) -> Result<String> {
         let characters = |line: &[u8]| line.iter().filter_map(|&byte| page.character(byte)).collect::<String>();
         bytes.chunks(card).map(|line| characters(line).replace('\u{85}', "\n") + "\n").collect()
     } else {
-        let mut converted = Vec::new();
-        files::to_utf8(Box::new(Cursor::new(bytes)), None)?.read_to_end(&mut converted)?;
-        String::from_utf8(converted).unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect())
+        files::TextReader::decode(bytes)?
     };
     Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{1a}', '\0'], " "))
 }

@@ -274,7 +274,8 @@ impl<'a> Run<'a> {
 
     fn text(mut self, reader: Option<&TextReader>, out: &mut Strings) -> usize {
         let slots = self.slots();
-        let vectorised = reader.filter(|reader| self.field.is_plain() && vector::handles(reader));
+        let is_plain = self.field.is_plain() && self.block.characters.is_none();
+        let vectorised = reader.filter(|reader| is_plain && vector::handles(reader));
         let mut index = 0;
         loop {
             if let Some(reader) = vectorised {

@@ -8,7 +8,8 @@ use highwater_core::{Error, Result};
 
 use super::column::Column;
 use super::field::{Content, Field, OnInvalid, OnShort};
-use super::placement::{Area, Counter, RECORD_FRAME, Route, Segments, Step, Table, Varchar, View};
+use super::placement::{Area, Counter, RECORD_FRAME, Route, Step, Table, Varchar, View};
+use super::segments::Segments;
 use super::settings::Settings;
 use crate::layout::{Float, Form, Item, ItemId, Layout, Number, Script, Storage};
 use crate::options::{Fill, Fillers, OnInvalidNumber};
@@ -31,7 +32,7 @@ pub(super) struct Compiled {
 
 pub(super) fn compile(settings: &Settings<'_>) -> Result<Compiled> {
     let Settings { layout, options, .. } = settings;
-    let route = Route { frames: RECORD_FRAME + 1, ..Route::default() };
+    let route = Route { frames: RECORD_FRAME + 1, pads: settings.on_short() == OnShort::Pad, ..Route::default() };
     let mut compiler = Compiler {
         layout,
         settings,
@@ -97,8 +98,9 @@ impl<'a> Compiler<'a> {
     }
 
     fn prepare_segments(&mut self, segments: &crate::options::Segments) -> Result<()> {
-        let mut lookup =
-            Lookup::<Vec<usize>>::new(self.settings.probe(self.layout.find_fixed("segments.field", &segments.field)?));
+        let probe = |name: &String| Ok(self.settings.probe(self.layout.find_fixed("segments.field", name)?));
+        let probes: Vec<_> = segments.field.items().iter().map(probe).collect::<Result<_>>()?;
+        let mut types = Segments::new(probes, segments.on_unlisted);
         for (name, values) in &segments.groups {
             let id = self.layout.find("segments.groups", name)?;
             if !self.layout.is_in_record(id) {
@@ -108,11 +110,9 @@ impl<'a> Compiler<'a> {
             }
             let next = self.segments.len();
             let index = *self.segments.entry(id).or_insert(next);
-            for value in values {
-                lookup.meaning("segments.groups", value)?.push(index);
-            }
+            types.list(name, index, values)?;
         }
-        self.route.segments = Some(Segments { lookup, on_unlisted: segments.on_unlisted });
+        self.route.segments = Some(types);
         Ok(())
     }
 

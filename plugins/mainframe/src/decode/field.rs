@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Fault;
+use super::characters::Characters;
 use super::placement::{ABSENT, Placement, RECORD_FRAME, Slot};
 use crate::options::NullIndicator;
 use crate::value::{Reading, hex_excerpt, is_all};
@@ -12,6 +13,8 @@ use crate::value::{Reading, hex_excerpt, is_all};
 pub(super) struct Block<'a> {
     pub data: &'a [u8],
     pub placement: &'a Placement,
+    /// If the layout counts characters: the text, of which `data` is the narrow form.
+    pub characters: Option<&'a Characters<'a>>,
 }
 
 /// What went wrong in a block.
@@ -122,7 +125,14 @@ impl Field {
         read: impl FnOnce(&[u8]) -> Reading<T>,
     ) -> Option<T> {
         let bytes = self.bytes(block, slot, findings)?;
-        let value = if bytes.len() < self.length && self.content != Content::Text { None } else { read(&bytes).ok() };
+        let is_cut = bytes.len() < self.length && self.content != Content::Text;
+        let bytes = match block.characters {
+            Some(characters) if self.content == Content::Text => {
+                characters.text(slot.start as usize + self.offset, bytes.len()).into()
+            }
+            _ => bytes,
+        };
+        let value = if is_cut { None } else { read(&bytes).ok() };
         value.unwrap_or_else(|| {
             self.invalid(block, slot, &bytes, findings);
             None

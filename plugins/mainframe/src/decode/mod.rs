@@ -1,10 +1,12 @@
 //! From records to Arrow batches, a column at a time.
 
+mod characters;
 mod column;
 mod compile;
 mod describe;
 mod field;
 mod placement;
+mod segments;
 mod settings;
 mod vector;
 
@@ -16,11 +18,14 @@ use highwater_core::arrow::array::RecordBatch;
 use highwater_core::arrow::datatypes::{Schema, SchemaRef};
 use highwater_core::{Context, Result};
 
+pub(crate) use characters::length_of;
 pub(crate) use placement::Placement;
 pub(crate) use settings::Settings;
 
+use crate::codes;
 use crate::layout::Layout;
 use crate::options::RecordFormat;
+use characters::Characters;
 use column::Column;
 use compile::Compiled;
 use field::{Block, Findings};
@@ -64,6 +69,10 @@ pub(crate) struct Program {
     refuses_longer: bool,
     /// Data after a record's last field would suggest that its tables keep room for every entry.
     watches_tail: bool,
+    /// The layout's offsets and lengths count characters.
+    counts_characters: bool,
+    /// The file is lines of UTF-8, and nothing says what the layout counts.
+    watches_characters: bool,
     space: u8,
 }
 
@@ -77,7 +86,23 @@ impl Program {
         let watches_tail = options.record_format == RecordFormat::Fixed
             && options.assumes_odo_storage
             && has_fields_after_counted_table(settings.layout, &compiled);
-        Ok(Self { compiled, schema, size, longest, refuses_longer, watches_tail, space: settings.file_page.space })
+        let counts_characters = characters::are_counted(settings)?;
+        let watches_characters = refuses_longer && settings.file_page.utf8 && options.lengths_count.is_none();
+        Ok(Self {
+            compiled,
+            schema,
+            size,
+            longest,
+            refuses_longer,
+            watches_tail,
+            counts_characters,
+            watches_characters,
+            space: settings.file_page.space,
+        })
+    }
+
+    pub fn counts_characters(&self) -> bool {
+        self.counts_characters
     }
 
     pub fn describe(&self, settings: &Settings<'_>) -> String {
@@ -120,6 +145,7 @@ pub(crate) struct Decoder {
     unlisted: Vec<String>,
     has_warned_of_length: bool,
     has_warned_of_tail: bool,
+    has_warned_of_characters: bool,
 }
 
 impl Decoder {
@@ -134,6 +160,7 @@ impl Decoder {
             unlisted: Vec::new(),
             has_warned_of_length: false,
             has_warned_of_tail: false,
+            has_warned_of_characters: false,
         }
     }
 
@@ -154,6 +181,20 @@ impl Decoder {
         data: &[u8],
         records: impl Iterator<Item = Range<usize>>,
     ) -> (usize, BTreeMap<u32, Fault>) {
+        if !self.program.counts_characters {
+            return self.append_records(ctx, data, records, None);
+        }
+        let (characters, records) = Characters::of(data, records);
+        self.append_records(ctx, &characters.narrow, records.into_iter(), Some(&characters))
+    }
+
+    fn append_records(
+        &mut self,
+        ctx: &Context,
+        data: &[u8],
+        records: impl Iterator<Item = Range<usize>>,
+        characters: Option<&Characters<'_>>,
+    ) -> (usize, BTreeMap<u32, Fault>) {
         let program = self.program.clone();
         let route = &program.compiled.route;
         let is_flat = route.steps.is_empty();
@@ -161,6 +202,9 @@ impl Decoder {
         self.placement.reset(route);
         for (index, range) in (0..).zip(records) {
             let slot = Slot { start: range.start as u32, end: range.end as u32, record: index };
+            if program.watches_characters && !self.has_warned_of_characters {
+                self.check_characters(ctx, &data[range.clone()]);
+            }
             if range.len() > program.longest {
                 findings.faults.extend(self.check_length(ctx, &data[range]).map(|fault| (index, fault)));
             }
@@ -181,13 +225,16 @@ impl Decoder {
                 break;
             }
         }
-        let block = Block { data, placement: &self.placement };
+        let block = Block { data, placement: &self.placement, characters };
         self.columns.iter_mut().for_each(|column| column.append(&block, &mut findings));
         for path in findings.nulled {
-            ctx.warn(format!("field {path} holds bytes that are not a number, which were loaded as NULL"));
+            ctx.warn_as(
+                codes::INVALID_NUMBER,
+                format!("field {path} holds bytes that are not a number, which were loaded as NULL"),
+            );
         }
         for path in findings.redefined {
-            ctx.warn(format!(
+            ctx.warn_as(codes::REDEFINED, format!(
                 "{path} holds invalid values, which were loaded as NULL because it is redefined: if a field says which \
                  view is live, set `segments`"
             ));
@@ -209,14 +256,32 @@ impl Decoder {
         }
         if refuses_longer {
             let (length, extra) = (record.len(), record.len() - longest);
+            let unit = if self.program.counts_characters { "characters" } else { "bytes" };
+            let fits_as_characters =
+                self.program.watches_characters && length_of(record, longest).is_none_or(|end| end == length);
             return Some(Fault::new(
-                format!("the line has {length} bytes, {extra} more than the copybook describes"),
-                HINT,
+                format!("the line has {length} {unit}, {extra} more than the copybook describes"),
+                if fits_as_characters { "set `lengths_count: characters`" } else { HINT },
             ));
         }
         self.has_warned_of_length = true;
-        ctx.warn(format!("records have data past the {longest} bytes of the copybook, which was not loaded: {HINT}"));
+        ctx.warn_as(
+            codes::EXTRA_DATA,
+            format!("records have data past the {longest} bytes of the copybook, which was not loaded: {HINT}"),
+        );
         None
+    }
+
+    /// A line that fills the layout to the byte was padded by bytes. Of any other, nothing shows it.
+    fn check_characters(&mut self, ctx: &Context, record: &[u8]) {
+        if record.len() != self.program.size && !record.is_ascii() {
+            self.has_warned_of_characters = true;
+            ctx.warn_as(
+                codes::LENGTHS,
+                "lines have characters of several bytes, so their fields may be cut in the wrong places: set \
+                 `lengths_count: characters` if the columns line up in an editor, or else `bytes`",
+            );
+        }
     }
 
     /// `shift` is how far the record's last field ends from the end of the full layout.
@@ -225,7 +290,8 @@ impl Decoder {
         let tail = record.get(size.saturating_add_signed(shift)..size.min(record.len())).unwrap_or_default();
         if !self.has_warned_of_tail && tail.iter().any(|&byte| byte != space && byte != 0) {
             self.has_warned_of_tail = true;
-            ctx.warn(
+            ctx.warn_as(
+                codes::EXTRA_DATA,
                 "records have data past their last field, so the fields after a DEPENDING ON table may be read from \
                  the wrong place: set `odo_storage: maximum` if the table keeps room for every entry, or else `actual`",
             );
@@ -234,7 +300,10 @@ impl Decoder {
 
     fn warn_of_type(&mut self, ctx: &Context, value: String) {
         if self.unlisted.len() < MOST_UNLISTED && !self.unlisted.contains(&value) {
-            ctx.warn(format!("`segments.groups` does not list the record type {value}, so every group is NULL there"));
+            ctx.warn_as(
+                codes::UNLISTED_TYPE,
+                format!("`segments.groups` does not list the record type {value}, so every group is NULL there"),
+            );
             self.unlisted.push(value);
         }
     }

@@ -6,6 +6,7 @@
 
 use super::Fault;
 use super::field::NullMark;
+use super::segments::Segments;
 use crate::options::OnUnlisted;
 use crate::value::{Lookup, Probe};
 
@@ -98,13 +99,6 @@ pub(super) struct Counter {
     pub floats: bool,
 }
 
-#[derive(Debug)]
-pub(super) struct Segments {
-    /// The groups that each value fills.
-    pub lookup: Lookup<Vec<usize>>,
-    pub on_unlisted: OnUnlisted,
-}
-
 /// The steps that place a record.
 #[derive(Debug, Default)]
 pub(super) struct Route {
@@ -113,6 +107,8 @@ pub(super) struct Route {
     pub segments: Option<Segments>,
     pub frames: usize,
     pub lists: usize,
+    /// A record may end early, so one that ends before a counter has nothing to count.
+    pub pads: bool,
 }
 
 /// Where the frames of a block's records are.
@@ -123,6 +119,8 @@ pub(crate) struct Placement {
     pub(super) lengths: Vec<Vec<Option<u32>>>,
     /// Where each floating counter was last met.
     counters: Vec<Option<usize>>,
+    /// Room for [`Segments::groups_of`].
+    type_numbers: Vec<usize>,
 }
 
 impl Placement {
@@ -180,25 +178,25 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn choose_groups(&mut self, segments: &'a Segments) {
-        let probe = &segments.lookup.probe;
-        // Trailing spaces may have been cut from the type along with the rest of the record.
-        let bytes = probe.bytes(self.record).or_else(|| self.record.get(probe.offset..).filter(|_| probe.is_text()));
-        let Some(bytes) = bytes else { return self.fail(Fault::short(&probe.name, probe.offset, self.record.len())) };
-        match segments.lookup.get(bytes) {
-            Some(groups) => self.groups = groups,
-            None if segments.on_unlisted == OnUnlisted::Load && !self.measuring => {
-                self.placed.unlisted = Some(probe.describe(bytes));
+        match segments.groups_of(self.record, &mut self.placement.type_numbers) {
+            Ok(Some(groups)) => self.groups = groups,
+            Ok(None) if segments.on_unlisted == OnUnlisted::Load && !self.measuring => {
+                self.placed.unlisted = Some(segments.describe_type(self.record));
             }
-            None => self.fail(Fault::new(
-                format!(
-                    "field {} at offset {} holds {}, which no group lists",
-                    probe.name,
-                    probe.offset,
-                    probe.describe(bytes)
-                ),
-                "add the value to `segments.groups`",
-            )),
+            Ok(None) => self.fail(segments.unlisted(self.record)),
+            Err(fault) => self.fail(fault),
         }
+    }
+
+    /// Whether the record ends, as it may, before the field at `at`.
+    fn ends_before(&self, at: usize) -> bool {
+        self.route.pads && !self.measuring && at >= self.record.len()
+    }
+
+    /// The fault of a count that the record's end cuts. Padding cannot complete a count.
+    fn cut_count(&self, probe: &Probe, at: usize) -> Fault {
+        let fault = Fault::short(&probe.name, at, self.record.len());
+        if self.route.pads { Fault { hint: COUNT_HINT, ..fault } } else { fault }
     }
 
     fn fail(&mut self, fault: Fault) {
@@ -257,8 +255,10 @@ impl<'a> Walk<'a> {
         let Counter { probe, floats } = &self.route.counters[index];
         let at = if *floats { self.placement.counters[index] } else { Some(probe.offset) };
         let at = at.ok_or_else(|| Fault::new(format!("{} is not in this type of record", probe.name), COUNT_HINT))?;
-        let bytes =
-            self.record.get(at..at + probe.length).ok_or_else(|| Fault::short(&probe.name, at, self.record.len()))?;
+        if self.ends_before(at) && !table.tolerant {
+            return Ok(0);
+        }
+        let bytes = self.record.get(at..at + probe.length).ok_or_else(|| self.cut_count(probe, at))?;
         let count = match &table.codes {
             Some(codes) => codes.get(bytes).map(|&count| count as u64),
             None => probe.count(bytes),
@@ -289,8 +289,8 @@ impl<'a> Walk<'a> {
             varchar.null_indicator.is_some_and(|mark| mark.is_set(self.record, at, length))
         };
         let stored = if varchar.shrinks { self.text_bytes(varchar).unwrap_or(0) } else { varchar.size };
-        let is_null = is_null(stored);
-        let bytes = if self.present && (varchar.shrinks || !is_null) {
+        let is_null = is_null(stored) || self.ends_before(at);
+        let bytes = if self.present && !self.ends_before(at) && (varchar.shrinks || !is_null) {
             let bytes = self.text_bytes(varchar);
             self.tolerate(bytes, varchar.tolerant, varchar.shrinks)
         } else {
@@ -307,7 +307,7 @@ impl<'a> Walk<'a> {
     }
 
     fn text_bytes(&self, Varchar { length: probe, offset, size, width, .. }: &Varchar) -> Result<usize, Fault> {
-        let (at, short) = (self.at(probe.offset), |at| Fault::short(&probe.name, at, self.record.len()));
+        let (at, short) = (self.at(probe.offset), |at| self.cut_count(probe, at));
         let bytes = self.record.get(at..at + probe.length).ok_or_else(|| short(at))?;
         let length = probe.count(bytes).filter(|&length| length <= (size / width) as u64).ok_or_else(|| {
             let holds = format!("field {} at offset {at} holds {}", probe.name, probe.describe(bytes));

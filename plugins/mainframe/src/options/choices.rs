@@ -18,6 +18,12 @@ macro_rules! choices {
 }
 
 choices! {
+    LengthsCount {
+        /// Bytes, as COBOL does.
+        Bytes,
+        /// Characters, however many bytes of UTF-8 each takes.
+        Characters,
+    }
     CopybookFormat {
         /// Told from the text.
         Auto,

@@ -36,6 +36,8 @@ pub(crate) struct Options {
     /// The code page: `cp037` or any other `cpNNN`, `ascii`, `iso-8859-1` or `utf-8`.
     #[serde(default = "default_encoding")]
     pub encoding: String,
+    /// What the lengths in the copybook count in a file of UTF-8. By default, bytes.
+    pub lengths_count: Option<LengthsCount>,
     /// How records are told apart.
     #[serde(default)]
     pub record_format: RecordFormat,
@@ -171,13 +173,30 @@ pub(crate) struct LengthField {
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub(crate) struct Segments {
-    /// The field that holds the record's type.
-    pub field: String,
-    /// For each group, the values for which it is filled. It is NULL for others.
-    pub groups: BTreeMap<String, Vec<String>>,
+    /// The field that holds the record's type, or a list of the fields that together do.
+    pub field: OneOrList,
+    /// For each group, the values for which it is filled. It is NULL for others. With a list of fields, each value is a
+    /// list too.
+    pub groups: BTreeMap<String, Vec<OneOrList>>,
     /// What becomes of a record whose type no group lists.
     #[serde(default)]
     pub on_unlisted: OnUnlisted,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum OneOrList {
+    One(String),
+    List(Vec<String>),
+}
+
+impl OneOrList {
+    pub fn items(&self) -> &[String] {
+        match self {
+            Self::One(item) => std::slice::from_ref(item),
+            Self::List(items) => items,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

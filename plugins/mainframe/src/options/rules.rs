@@ -51,6 +51,11 @@ impl Options {
                 "segments",
                 "`segments.groups` lists no group",
             ),
+            (
+                self.segments.as_ref().is_some_and(|segments| segments.field.items().is_empty()),
+                "segments",
+                "`segments.field` lists no field",
+            ),
             (![4, 8].contains(&self.pointer_bytes), "pointer_bytes", "`pointer_bytes` is 4 or 8"),
             (self.split_bytes == 0, "split_bytes", "`split_bytes` must be above 0"),
         ];

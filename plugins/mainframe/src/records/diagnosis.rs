@@ -3,6 +3,7 @@
 use highwater_core::Error;
 
 use super::framing::{DESCRIPTOR, Framing, record_length};
+use crate::decode::length_of;
 use crate::options::{ByteOrder, LengthHeader};
 use crate::value::hex;
 
@@ -46,7 +47,10 @@ pub(crate) fn suspicion(framing: &Framing, ebcdic: bool, head: &[u8]) -> Option<
 /// The error for a file whose `head` shows that it is not made of fixed records.
 pub(super) fn misframing(framing: &Framing, ebcdic: bool, head: &[u8]) -> Option<Error> {
     let has_lines = |end: u8| {
-        !lines_fit(framing, head, end) && (has_even_lines(head, end) || (end == b'\n' && is_ascii_lines(head)))
+        // A layout that counts characters has no binary field that could hold a line feed.
+        let has_text_lines =
+            is_ascii_lines(head) || (matches!(framing, Framing::Characters(_)) && head.contains(&b'\n'));
+        !lines_fit(framing, head, end) && (has_even_lines(head, end) || (end == b'\n' && has_text_lines))
     };
     let evidence = if descriptors(None, head).is_some() {
         "length prefixes"
@@ -74,7 +78,11 @@ fn is_ascii_lines(head: &[u8]) -> bool {
 
 /// Whether line ends are a part of fixed records, as a `record_length` that counts them makes them.
 fn lines_fit(framing: &Framing, head: &[u8], end: u8) -> bool {
-    matches!(framing, Framing::Fixed(length) if head.chunks_exact(*length).all(|record| record.ends_with(&[end])))
+    match *framing {
+        Framing::Fixed(length) => head.chunks_exact(length).all(|record| record.ends_with(&[end])),
+        Framing::Characters(count) => length_of(head, count).is_some_and(|length| head[length - 1] == end),
+        _ => false,
+    }
 }
 
 /// The descriptor words that `head` is a chain of, and whether they come in blocks. Those that are `set` are tried first.
@@ -133,7 +141,7 @@ pub(super) fn with_newline_hint(error: Error, spare: &[u8]) -> Error {
 /// What to try when nothing points to one cause.
 pub(super) fn general_hint(framing: &Framing) -> &'static str {
     match framing {
-        Framing::Fixed(_) => {
+        Framing::Fixed(_) | Framing::Characters(_) => {
             "the file may be cut short, or have a header, a trailer or length prefixes. If its records are longer than \
              the copybook, set `record_length`; `highwater layout` shows the copybook's length"
         }

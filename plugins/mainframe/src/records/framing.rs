@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use highwater_core::{Error, Result};
 
-use crate::decode::{Placement, Program, Settings};
+use crate::decode::{Placement, Program, Settings, length_of};
 use crate::layout::MAX_RECORD_BYTES;
 use crate::options::{ByteOrder, LengthHeader, RecordFormat};
 use crate::value::{Lookup, hex};
@@ -18,6 +18,8 @@ const END_OF_FILE_MARK: u8 = 0x1A;
 /// A record format, with all that it needs to know.
 pub(crate) enum Framing {
     Fixed(usize),
+    /// Each record has this many characters of UTF-8.
+    Characters(usize),
     Described {
         header: LengthHeader,
         blocked: bool,
@@ -41,7 +43,8 @@ impl Framing {
         let options = settings.options;
         Ok(match (options.record_format, &options.length_field) {
             (RecordFormat::Fixed, _) => {
-                Self::Fixed(options.record_length.unwrap_or(program.size + options.margin_bytes()))
+                let length = options.record_length.unwrap_or(program.size + options.margin_bytes());
+                if program.counts_characters() { Self::Characters(length) } else { Self::Fixed(length) }
             }
             (RecordFormat::Variable, _) => Self::Described { header: options.length_header, blocked: false },
             (RecordFormat::VariableBlocked, _) => Self::Described { header: options.length_header, blocked: true },
@@ -95,6 +98,7 @@ impl Cutter {
     pub fn cut(&mut self, framing: &Framing, data: &mut [u8], offset: u64, last: bool) -> Result<Cut> {
         let length = match framing {
             Framing::Fixed(length) => *length,
+            Framing::Characters(count) => length_of(data, *count).unwrap_or(data.len() + 1),
             Framing::Described { header, blocked } => return self.described(*header, *blocked, data, offset),
             Framing::Lines { ebcdic } => return line(data, *ebcdic, offset, last),
             Framing::LengthField { lookup, is_code, multiply, add } => {

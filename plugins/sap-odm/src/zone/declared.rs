@@ -63,9 +63,10 @@ impl DeclaredType {
                 let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
                 if fraction.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0') {
                     let column = &self.column;
-                    self.ctx.warn(format!(
-                        "`{column}` has timestamps finer than a microsecond; the target keeps microseconds"
-                    ));
+                    self.ctx.warn_as(
+                        crate::codes::DIGITS_DROPPED,
+                        format!("`{column}` has timestamps finer than a microsecond; the target keeps microseconds"),
+                    );
                 }
                 abap::to_iso(text).into()
             }

@@ -1,10 +1,9 @@
 //! `_metadata.json`, which describes the files of one table in a landing zone.
 
-use std::io::{Cursor, Read};
 use std::sync::Arc;
 
 use highwater_core::{Context, Error, Result, files};
-use highwater_tabular::internal::CsvSettings;
+use highwater_tabular::internal::{CsvSettings, EscapeStyle, Mark};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -91,10 +90,9 @@ fn unsupported(key: &str, value: &str, allowed: &str) -> Error {
 
 impl Metadata {
     pub fn parse(ctx: &Context, bytes: Vec<u8>) -> Result<Self> {
-        let mut text = Vec::new();
-        files::to_utf8(Box::new(Cursor::new(bytes)), None)?.read_to_end(&mut text)?;
+        let text = files::TextReader::decode(bytes)?;
         let metadata: Self =
-            serde_path_to_error::deserialize(normalised(serde_json::from_slice(&text)?)).map_err(Error::data)?;
+            serde_path_to_error::deserialize(normalised(serde_json::from_str(&text)?)).map_err(Error::data)?;
         metadata.strategy()?;
         if metadata.is_text()? {
             metadata.settings(ctx)?;
@@ -158,7 +156,7 @@ impl Metadata {
             return Err(unsupported("RowSeparator", other, "CRLF, LF or CR"));
         }
         let mut settings = abap::keep_codes(CsvSettings::default());
-        settings.delimiter = character("ColumnSeparator", &text.delimiter, b',')?.or(Some(b','));
+        settings.delimiter = Some(Mark::byte(character("ColumnSeparator", &text.delimiter, b',')?.unwrap_or(b',')));
         settings.quote = character("QuoteCharacter", &text.quote, b'"')?;
         settings.escape = character("EscapeCharacter", &text.escape, b'\\')?;
         settings.encoding = Some(text.encoding.clone().unwrap_or_else(|| "utf-8".to_owned()));
@@ -166,6 +164,11 @@ impl Metadata {
         (settings.header, settings.skip_rows, settings.trim) = (Some(true), Some(0), Some(false));
         (settings.decimal_separator, settings.keeps_blank_text) = (Some(b'.'), true);
         settings.infer_types = self.schema.columns.is_empty();
+        // The zone has no keys with which to answer a doubt, and its metadata leaves none.
+        settings.is_quote_stated = true;
+        settings.escape_style = Some(EscapeStyle::Literal);
+        settings.null_values_in_quotes = true;
+        settings.folder_columns = Some(false);
         settings.closing_column = Some(ROW_MARKER);
         for column in &self.schema.columns {
             let parser = DeclaredType::new(ctx, &column.name, &column.data_type, text.null.clone())?;

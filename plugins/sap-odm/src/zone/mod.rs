@@ -17,8 +17,8 @@ use highwater_core::object_store::{GetResult, ObjectStoreExt};
 use highwater_core::source::{Chunk, ChunkStream, Plan, PlanRequest, ReadRequest, Source, Split};
 use highwater_core::storage::{Location, if_found};
 use highwater_core::{Context, Error, Result, async_trait, registry, types};
-use highwater_tabular::internal::csv_source;
-use serde::Deserialize;
+use highwater_tabular::internal::{CsvSettings, csv_source, settle_csv};
+use serde::{Deserialize, Serialize};
 
 use self::metadata::{Metadata, Strategy};
 use self::progress::Progress;
@@ -69,14 +69,33 @@ impl Zone {
         Ok((metadata, Some(written)))
     }
 
-    /// The source that reads a split, and the columns to check for NULLs. A schema is declared only for text.
-    fn reader(&self, ctx: &Context, request: &ReadRequest) -> Result<(Arc<dyn Source>, Vec<String>)> {
+    /// How to read a split. A schema is declared only for text.
+    fn reader(&self, ctx: &Context, request: &ReadRequest) -> Result<Reader> {
+        let Shared { metadata, text } = Shared::deserialize(&*request.shared).map_err(Error::internal)?;
+        let mut request = request.clone();
+        request.shared = Arc::new(text);
         if Format::of(request.file()?) == Format::Parquet {
-            return Ok((self.parquet.clone(), Vec::new()));
+            return Ok(Reader { source: self.parquet.clone(), request, required: Vec::new() });
         }
-        let metadata = Metadata::deserialize(&*request.shared).map_err(Error::internal)?;
-        Ok((csv_source(self.files.clone(), metadata.settings(ctx)?), metadata.required()))
+        let source = csv_source(self.files.clone(), metadata.settings(ctx)?);
+        Ok(Reader { source, request, required: metadata.required() })
     }
+}
+
+/// What a plan tells its reads.
+#[derive(Serialize, Deserialize)]
+struct Shared {
+    metadata: Metadata,
+    /// What the source of delimited text shares.
+    text: serde_json::Value,
+}
+
+struct Reader {
+    source: Arc<dyn Source>,
+    /// The request as `source` expects it.
+    request: ReadRequest,
+    /// The columns to check for NULLs.
+    required: Vec<String>,
 }
 
 #[async_trait]
@@ -91,7 +110,10 @@ impl Source for Zone {
         let (listed, others): (Vec<_>, Vec<_>) = listed.into_iter().partition(|file| metadata.takes(&file.extension()));
         if !others.is_empty() {
             let names: Vec<_> = others.into_iter().map(|file| file.name).collect();
-            ctx.warn(format!("{}: skipped {}, not of the `FileExtension` in {METADATA}", self.path, some_of(&names)));
+            ctx.warn_as(
+                crate::codes::FILES_SKIPPED,
+                format!("{}: skipped {}, not of the `FileExtension` in {METADATA}", self.path, some_of(&names)),
+            );
         }
 
         let (strategy, mut progress) = (metadata.strategy()?, Progress::from_cursor(request.cursor.as_ref())?);
@@ -124,7 +146,11 @@ impl Source for Zone {
             (memory.strategy, memory.keys, memory.described) = (strategy, metadata.keys.clone(), described);
             plan.cursor = Some(progress.into_cursor()?);
         }
-        plan.shared = serde_json::to_value(&metadata)?;
+        // The metadata leaves nothing for the files to settle, so only the keys are passed on.
+        let mut keyed = request.clone();
+        keyed.keys.extend(metadata.keys.iter().cloned());
+        settle_csv(ctx, &self.files, &CsvSettings::default(), &keyed, &[], &mut plan).await?;
+        plan.shared = serde_json::to_value(Shared { metadata: metadata.clone(), text: plan.shared.take() })?;
         if request.preset.is_some() {
             plan.keys = metadata.keys;
         }
@@ -132,8 +158,8 @@ impl Source for Zone {
     }
 
     async fn read(&self, ctx: &Context, request: &ReadRequest) -> Result<ChunkStream> {
-        let (reader, required) = self.reader(ctx, request)?;
-        let (chunks, ctx) = (reader.read(ctx, request).await?, ctx.clone());
+        let Reader { source, request, required } = self.reader(ctx, request)?;
+        let (chunks, ctx) = (source.read(ctx, &request).await?, ctx.clone());
         let check = move |chunk| match chunk? {
             // Leaving the file for a later run would apply the files after it first.
             Chunk::Malformed(row) if row.unfinished => Err(Error::data(row.reason)
@@ -149,7 +175,8 @@ impl Source for Zone {
     }
 
     async fn locate(&self, ctx: &Context, request: &ReadRequest, row: u64) -> Option<String> {
-        self.reader(ctx, request).ok()?.0.locate(ctx, request, row).await
+        let Reader { source, request, .. } = self.reader(ctx, request).ok()?;
+        source.locate(ctx, &request, row).await
     }
 }
 
@@ -163,7 +190,10 @@ fn warn_of_nulls(ctx: &Context, batch: &RecordBatch, required: &[String]) {
         let is_null = |row| nulls.iter().flatten().all(|nulls| nulls.is_null(row));
         let operations = OpenMirroring.operations(batch).unwrap_or_default();
         if operations.iter().enumerate().any(|(row, operation)| *operation != Operation::Delete && is_null(row)) {
-            ctx.warn(format!("column `{name}` has NULL values, though {METADATA} declares that it has none"));
+            ctx.warn_as(
+                crate::codes::UNDECLARED_NULL,
+                format!("column `{name}` has NULL values, though {METADATA} declares that it has none"),
+            );
         }
     }
 }

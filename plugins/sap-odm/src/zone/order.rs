@@ -130,12 +130,15 @@ impl Zone {
             }
         }
         if !unnumbered.is_empty() {
-            ctx.warn(format!(
-                "{}: skipped {}, not named like 00000000000000000001.parquet; a zone with other names needs \
+            ctx.warn_as(
+                crate::codes::FILES_SKIPPED,
+                format!(
+                    "{}: skipped {}, not named like 00000000000000000001.parquet; a zone with other names needs \
                  `fileDetectionStrategy: LastUpdateTimeFileDetection`, and `path` must be the folder of one table",
-                self.path,
-                some_of(&unnumbered)
-            ));
+                    self.path,
+                    some_of(&unnumbered)
+                ),
+            );
         }
         Ok(numbered)
     }
@@ -176,7 +179,7 @@ impl Zone {
         }
         if !held.is_empty() {
             let names: Vec<_> = held.into_values().map(|file| file.name).collect();
-            ctx.warn(format!(
+            ctx.warn_as(crate::codes::FILE_MISSING, format!(
                 "{}: file number {missing} ({missing:020}) is missing, which holds back {}; if it is gone for good, \
                  `highwater state set FILE {missing}` goes on without its changes",
                 self.path,

@@ -1,5 +1,6 @@
 //! Turning the fields of one column into an array of the narrowest type that holds them exactly.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use highwater_core::Result;
@@ -9,14 +10,17 @@ use highwater_core::arrow::array::{
 use highwater_core::arrow::datatypes::{DataType, FieldRef};
 use highwater_core::types::{Binding, Number};
 
-use super::fields::{Row, Table};
-use super::layout::excerpt;
-use super::numbers::{Reading, Style, is_data};
+use super::fields::{Row, Table, excerpt};
+use super::layout::Layout;
+use super::numbers::{Reading, Style, boolean, is_data};
 use super::settings::{ColumnParser, Settings};
+
+/// The rows of a file that are searched for two spellings of one number.
+const SPELLING_ROWS: usize = 2000;
 
 pub(super) struct Column {
     pub name: String,
-    index: usize,
+    pub index: usize,
     /// The type in which it is read.
     pub data_type: DataType,
     pub binding: Binding,
@@ -24,12 +28,34 @@ pub(super) struct Column {
     pub parser: Option<Arc<dyn ColumnParser>>,
     /// `source.columns` makes it a number, which is delivered as plain text for the engine to parse.
     declared_number: bool,
+    /// A merge matches rows by it, so a text is a number only in the one spelling that no other text shares.
+    is_key: bool,
+    /// `""` is a value, and not NULL.
+    keeps_quoted_blank: bool,
     trim: bool,
-    /// The line and the text of the first ambiguous value with a point, and of the first with a comma.
-    pub ambiguous: [Option<(u64, String)>; 2],
+    pub findings: Findings,
+    scratch: Vec<u8>,
+}
+
+/// What a column has met that is reported at the end of the file.
+#[derive(Default)]
+pub(super) struct Findings {
+    /// The first value such as `1.234` whose separator may mark decimals or thousands.
+    pub ambiguous_point: Option<Located>,
+    /// The same for `1,234`.
+    pub ambiguous_comma: Option<Located>,
     /// The value that made a column of numbers text.
     pub first_text: Option<String>,
-    scratch: Vec<u8>,
+    /// That value is in quotes.
+    pub is_text_quoted: bool,
+    /// Two texts that became one number.
+    pub spellings: Option<[String; 2]>,
+    has_compared_spellings: bool,
+}
+
+pub(super) struct Located {
+    pub line: u64,
+    pub text: String,
 }
 
 /// The rows of one batch.
@@ -43,14 +69,8 @@ pub(super) struct Cells<'a> {
 }
 
 impl Column {
-    pub fn new(
-        name: String,
-        index: usize,
-        known: Option<&FieldRef>,
-        style: Style,
-        trim: bool,
-        settings: &Settings,
-    ) -> Self {
+    pub fn new(index: usize, known: Option<&FieldRef>, is_key: bool, layout: &Layout, settings: &Settings) -> Self {
+        let name = layout.names[index].clone();
         let known = known.filter(|field| !field.data_type().is_null() && !Binding::is_path(field));
         let binding = known.map_or(Binding::Open, |field| Binding::of(field));
         let parser = settings.parsers.iter().find(|(parsed, _)| parsed.to_lowercase() == name.to_lowercase());
@@ -67,8 +87,21 @@ impl Column {
             _ => DataType::Utf8,
         };
         let declared_number = binding == Binding::Declared && known.is_some_and(|field| field.data_type().is_numeric());
-        let (ambiguous, first_text, scratch) = Default::default();
-        Self { name, index, data_type, binding, style, parser, declared_number, trim, ambiguous, first_text, scratch }
+        let takes_text = binding == Binding::Open || known.is_some_and(|field| field.data_type().is_string());
+        Self {
+            name,
+            index,
+            data_type,
+            binding,
+            style: layout.numbers.styles[index],
+            parser,
+            declared_number,
+            is_key,
+            keeps_quoted_blank: settings.quoted_empty_is_text && takes_text,
+            trim: layout.trim,
+            findings: Findings::default(),
+            scratch: Vec::new(),
+        }
     }
 
     pub fn is_numeric(&self) -> bool {
@@ -81,11 +114,30 @@ impl Column {
         let (content, quoted) = cells.table.field(row, self.index);
         let trimmed = content.trim_ascii();
         let is_text = self.data_type == DataType::Utf8 && !self.declared_number;
-        let is_null = cells.settings.null_values.iter().any(|null| null.as_bytes() == trimmed);
+        let is_null_word = cells.settings.null_values.iter().any(|null| null.as_bytes() == trimmed);
         if is_text && cells.settings.keeps_blank_text {
-            return (quoted || !(is_null || content.is_empty())).then_some(content);
+            return (quoted || !(is_null_word || content.is_empty())).then_some(content);
         }
-        (!is_null && !trimmed.is_empty()).then_some(if is_text && (quoted || !self.trim) { content } else { trimmed })
+        let is_null = match quoted {
+            false => is_null_word || trimmed.is_empty(),
+            true if trimmed.is_empty() => !self.keeps_quoted_blank,
+            true => is_null_word && cells.settings.null_values_in_quotes,
+        };
+        (!is_null).then_some(if is_text && (quoted || !self.trim) { content } else { trimmed })
+    }
+
+    /// Whether `value` is a key that must not become a number, since another text could become the same one. A column
+    /// whose type is still open takes only whole numbers.
+    pub fn is_unsafe_key(&self, value: &[u8]) -> bool {
+        if !self.is_key {
+            return false;
+        }
+        let separator = if self.style == Style::Comma { b',' } else { b'.' };
+        let mut parts = value.strip_prefix(b"-").unwrap_or(value).splitn(2, |byte| *byte == separator);
+        let is_digits = |part: &[u8]| part.iter().all(u8::is_ascii_digit) && !part.is_empty();
+        let is_whole_plain = parts.next().is_some_and(is_digits) && value != b"-0";
+        let is_fraction_plain = |part: &[u8]| self.binding != Binding::Open && is_digits(part) && !part.ends_with(b"0");
+        !(is_whole_plain && parts.next().is_none_or(is_fraction_plain))
     }
 
     /// The array, and the indices of the rows that do not fit. An open column widens until all do.
@@ -96,33 +148,65 @@ impl Column {
         loop {
             let mut misfits = Vec::new();
             let array = self.convert(cells, &mut misfits)?;
-            if misfits.is_empty() || self.binding != Binding::Open {
+            if self.binding != Binding::Open {
                 return Ok((array, misfits));
             }
-            let values: Vec<_> = misfits.iter().filter_map(|&row| self.value(cells, cells.rows[row])).collect();
+            if misfits.is_empty() {
+                self.compare_spellings(cells);
+                return Ok((array, misfits));
+            }
+            let misfit = |&row: &usize| Some((cells.rows[row], self.value(cells, cells.rows[row])?));
+            let values: Vec<_> = misfits.iter().filter_map(misfit).collect();
             let had_numbers = self.data_type.is_numeric();
-            for value in &values {
+            for (_, value) in &values {
                 self.data_type = self.widened(value, cells.settings);
             }
-            if self.data_type == DataType::Utf8 {
-                let sample = &values[..values.len().min(100)];
-                let mostly_numbers =
-                    had_numbers || sample.iter().filter(|value| is_data(value)).count() * 2 > sample.len();
-                self.first_text =
-                    values.iter().find(|value| mostly_numbers && !is_data(value)).map(|value| excerpt(value));
+            let sample = &values[..values.len().min(100)];
+            let mostly_numbers =
+                had_numbers || sample.iter().filter(|(_, value)| is_data(value)).count() * 2 > sample.len();
+            if self.data_type == DataType::Utf8
+                && mostly_numbers
+                && let Some((row, value)) = values.iter().find(|(_, value)| !is_data(value))
+            {
+                self.findings.first_text = Some(excerpt(value));
+                self.findings.is_text_quoted = cells.table.field(row, self.index).1;
             }
         }
+    }
+
+    /// Looks once for two texts that differ only in the zeros that end their fractions, as codes may.
+    fn compare_spellings(&mut self, cells: Cells) {
+        let has_fractions = matches!(self.data_type, DataType::Float64 | DataType::Decimal128(..));
+        if !has_fractions || std::mem::replace(&mut self.findings.has_compared_spellings, true) {
+            return;
+        }
+        let separator = if self.style == Style::Comma { b',' } else { b'.' };
+        let values: Vec<_> = cells.rows.iter().take(SPELLING_ROWS).filter_map(|row| self.value(cells, row)).collect();
+        let mut padded = HashMap::new();
+        for value in values.iter().filter(|value| value.ends_with(b"0")) {
+            let short = without_last_zeros(value, separator);
+            if short.len() < value.len() {
+                padded.entry(short).or_insert(*value);
+            }
+        }
+        if padded.is_empty() {
+            return;
+        }
+        self.findings.spellings = values.iter().find_map(|value| {
+            let other = padded.get(without_last_zeros(value, separator))?;
+            (other != value).then(|| [excerpt(other), excerpt(value)])
+        });
     }
 
     fn widened(&mut self, value: &[u8], settings: &Settings) -> DataType {
         if matches!(self.data_type, DataType::Null | DataType::Boolean) && boolean(value).is_some() {
             return DataType::Boolean;
         }
-        let is_number =
-            !(settings.is_text_value)(value) && self.style.read(value, false, &mut self.scratch) != Reading::Text;
-        Number::parse(&self.scratch)
-            .filter(|_| is_number)
-            .map_or(DataType::Utf8, |number| number.widen(&self.data_type))
+        let is_code = (settings.is_text_value)(value) || self.is_unsafe_key(value);
+        if is_code || self.style.read(value, false, &mut self.scratch) == Reading::Text {
+            return DataType::Utf8;
+        }
+        Number::parse(&self.scratch).map_or(DataType::Utf8, |number| number.widen(&self.data_type))
     }
 
     fn convert(&mut self, cells: Cells, misfits: &mut Vec<usize>) -> Result<ArrayRef> {
@@ -172,7 +256,8 @@ impl Column {
         convert: impl Fn(Number) -> Option<T>,
     ) -> impl Iterator<Item = Option<T>> {
         self.values(cells, misfits, move |column, row, value| {
-            if column.binding == Binding::Open && (cells.settings.is_text_value)(value) {
+            if column.is_unsafe_key(value) || (column.binding == Binding::Open && (cells.settings.is_text_value)(value))
+            {
                 return None;
             }
             let plain = |number: &Number| {
@@ -191,8 +276,9 @@ impl Column {
             Reading::Text => return None,
             Reading::Number => {}
             Reading::Ambiguous => {
-                let first = &mut self.ambiguous[usize::from(value.contains(&b','))];
-                first.get_or_insert_with(|| (line, String::from_utf8_lossy(value).into_owned()));
+                let Findings { ambiguous_point, ambiguous_comma, .. } = &mut self.findings;
+                let first = if value.contains(&b',') { ambiguous_comma } else { ambiguous_point };
+                first.get_or_insert_with(|| Located { line, text: String::from_utf8_lossy(value).into_owned() });
             }
         }
         Some(&self.scratch)
@@ -205,7 +291,7 @@ impl Column {
                 Some(value) if self.declared_number => self.respell(value, cells.first_line + row.line).or(Some(value)),
                 value => value,
             };
-            // The row is valid UTF-8, and its fields were cut at ASCII bytes, so nothing is replaced.
+            // The row is valid UTF-8, and its fields were cut between characters, so nothing is replaced.
             builder.append_option(value.map(|value| match simdutf8::basic::from_utf8(value) {
                 Ok(text) => text.into(),
                 Err(_) => String::from_utf8_lossy(value),
@@ -215,6 +301,12 @@ impl Column {
     }
 }
 
-fn boolean(value: &[u8]) -> Option<bool> {
-    if value.eq_ignore_ascii_case(b"true") { Some(true) } else { value.eq_ignore_ascii_case(b"false").then_some(false) }
+/// `4.10` as `4.1`, and `250.0` as `250`.
+fn without_last_zeros(number: &[u8], separator: u8) -> &[u8] {
+    let Some(point) = number.iter().position(|byte| *byte == separator) else { return number };
+    if !number[point + 1..].iter().all(u8::is_ascii_digit) {
+        return number;
+    }
+    let last = number.iter().rposition(|byte| *byte != b'0').unwrap_or(point);
+    &number[..if last == point { point } else { last + 1 }]
 }

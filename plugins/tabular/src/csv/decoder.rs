@@ -5,25 +5,34 @@ use std::sync::Arc;
 
 use highwater_core::arrow::array::{ArrayRef, RecordBatch};
 use highwater_core::arrow::datatypes::{DataType, Field, Fields, Schema};
-use highwater_core::files::FileReader;
+use highwater_core::files::{FileReader, FirstColumns};
 use highwater_core::source::{Chunk, Malformed};
-use highwater_core::types::{Binding, MAX_COLUMNS};
+use highwater_core::types::Binding;
 use highwater_core::{Context, Error, Result};
 
 use super::columns::{Cells, Column};
-use super::fields::{Flaw, Row, Table};
-use super::input::{Encoding, Input};
-use super::layout::{Layout, excerpt};
-use super::numbers::Style;
+use super::fields::{Row, Table, excerpt};
+use super::guess::ambiguous;
+use super::input::Input;
+use super::layout::{Layout, Title};
+use super::numbers::{Style, is_data};
 use super::settings::Settings;
+use super::shape::{Fault, Shape};
+use super::source::Shared;
+use super::syntax::Mark;
+use super::{codes, list};
 
-/// How much text is read at a time. The first piece decides the layout.
-const PIECE_BYTES: usize = 1 << 20;
-const MOST_ROW_BYTES: usize = 64 << 20;
 /// The most rows times columns in a batch.
 const BATCH_CELLS: usize = 1 << 20;
 const TOTALS: [&str; 7] = ["total", "total:", "totals", "grand total", "sum", "summe", "gesamt"];
-const SKIP: &str = "set `source.on_malformed: skip` to leave such rows out";
+
+/// What is known before a file is opened.
+#[derive(Clone, Copy)]
+pub(super) struct Knowledge<'a> {
+    /// The columns of the target, of `source.columns`, and of the files read so far.
+    pub types: &'a Fields,
+    pub shared: &'a Shared,
+}
 
 pub(super) struct Decoder {
     ctx: Context,
@@ -36,6 +45,8 @@ pub(super) struct Decoder {
     line: u64,
     /// The line of the last row so far, if it starts with a word such as `Total`.
     total: Option<u64>,
+    /// The decimal separator of the earlier files with this delimiter.
+    earlier_style: Style,
     done: bool,
     ready: VecDeque<Chunk>,
     /// The most rows in a batch.
@@ -50,37 +61,39 @@ impl Decoder {
         ctx: &Context,
         file: &str,
         reader: FileReader,
-        known: &Fields,
+        knowledge: Knowledge,
         settings: Arc<Settings>,
     ) -> Result<Option<Self>> {
+        let Shared { settled, keys, .. } = knowledge.shared;
         let named = |error: Error| if error.message().contains(file) { error } else { error.at(file) };
         let mut input = Input::new(reader, settings.encoding.as_deref()).map_err(named)?;
-        let layout = loop {
-            read_more(&mut input, 1).map_err(named)?;
-            match Layout::detect(&input.text, input.complete, &settings).map_err(named)? {
-                Some(layout) => break layout,
-                None if input.complete => return Ok(None),
-                None => {}
-            }
-        };
-        if let Some((title, line)) = &layout.title {
-            ctx.warn(format!(
-                "{file}: line {line} is taken as the header, and what is above it, from {title}, as a title; \
-                 set `source.skip_rows` to say where the header is"
-            ));
+        let Some(layout) = Layout::read(&mut input, &settings, settled).map_err(named)? else { return Ok(None) };
+        check_kinship(ctx, file, &layout, knowledge, &settings)?;
+        if let Some(title) = &layout.title
+            && !layout.syntax.ruled
+        {
+            ctx.warn_as(
+                codes::TITLE,
+                format!(
+                    "{file}: line {} is taken as the header, and what is above it, from {}, as a title; set \
+                     `source.skip_rows` to say where the header is",
+                    title.header_line, title.excerpt
+                ),
+            );
         }
-        let known: HashMap<_, _> = known.iter().map(|field| (field.name().to_lowercase(), field)).collect();
-        let column = |(index, name): (usize, &String)| {
-            let field = known.get(&name.to_lowercase()).copied();
-            Column::new(name.clone(), index, field, layout.styles[index], layout.trim, &settings)
+        let known: HashMap<_, _> = knowledge.types.iter().map(|field| (field.name().to_lowercase(), field)).collect();
+        let column = |index: usize| {
+            let name = layout.names[index].to_lowercase();
+            let is_key = keys.iter().any(|key| key.to_lowercase() == name);
+            Column::new(index, known.get(&name).copied(), is_key, &layout, &settings)
         };
-        let columns: Vec<_> = layout.names.iter().enumerate().map(column).collect();
-        input.text.drain(..layout.start.0);
+        let columns: Vec<_> = layout.columns.clone().map(column).collect();
         Ok(Some(Self {
             ctx: ctx.clone(),
             file: file.to_owned(),
-            batch_rows: BATCH_CELLS / columns.len(),
-            line: layout.start.1 + 1,
+            batch_rows: BATCH_CELLS / layout.names.len(),
+            line: layout.first_line,
+            earlier_style: settled.style_with(layout.syntax.delimiter),
             settings,
             input,
             layout,
@@ -103,7 +116,7 @@ impl Decoder {
                 self.done = true;
                 self.report_guesses()?;
             } else if exhausted {
-                read_more(&mut self.input, self.line).map_err(|error| error.at(&self.file))?;
+                self.input.read_more(self.line).map_err(|error| error.at(&self.file))?;
             }
         }
         Ok(self.ready.pop_front())
@@ -116,17 +129,22 @@ impl Decoder {
         // The last rows so far may be the footer, so they wait for the next batch.
         let (taken, waiting) = table.rows.split_at(table.rows.len().saturating_sub(self.settings.footer_rows));
         let (end, lines) = waiting.first().map_or((table.end, table.lines), |row| (row.bytes.start, row.line));
-        let all_utf8 = simdutf8::basic::from_utf8(&text[..end]).is_ok();
+        let is_utf8 = simdutf8::basic::from_utf8(&text[..end]).is_ok();
+        let shape = Shape { table: &table, layout: &self.layout, settings: &self.settings, is_utf8 };
 
         let (mut rows, mut faults) = (Vec::with_capacity(taken.len()), Vec::new());
         for row in taken {
-            if self.columns.len() > 1 && self.layout.header.as_deref() == Some(&text[row.bytes.clone()]) {
-                self.ctx.warn(format!("{}: the header is repeated among the rows; it is not loaded", self.file));
-            } else if let Some(fault) = self.check(&table, row, all_utf8) {
-                faults.push((row.line, fault));
-            } else {
-                rows.push(row);
+            if self.is_frame(&table, row) {
+                continue;
             }
+            self.refuse_if_ambiguous(shape, row)?;
+            match shape.fault(row) {
+                Some(fault) => faults.push((row.line, self.malformed(&table, row, fault))),
+                None => rows.push(row),
+            }
+        }
+        if self.layout.syntax.ruled {
+            self.warn_of_sums(&table, &rows);
         }
         let batch = self.batch(&table, &mut rows, &mut faults)?;
         if let Some(last) = rows.last() {
@@ -149,67 +167,75 @@ impl Decoder {
         Ok((end, table.rows.len() < most))
     }
 
-    /// What is wrong with the shape of a row.
-    fn check(&self, table: &Table, row: &Row, all_utf8: bool) -> Option<Malformed> {
-        const YOUNG: &str = "if the file is still being written, run again later, or set `source.min_age`";
-        let (count, width) = (row.len(), self.columns.len());
-        let counted = || {
-            let fields = match count {
-                1 => "1 field".to_owned(),
-                ..=MAX_COLUMNS => format!("{count} fields"),
-                _ => format!("more than {MAX_COLUMNS} fields"),
-            };
-            format!("the row has {fields}, but the file has {width} columns")
+    /// Whether a row repeats the header, or on a later page of a list its title.
+    #[inline]
+    fn is_frame(&self, table: &Table, row: &Row) -> bool {
+        let Layout { header, title, syntax, .. } = &self.layout;
+        let text = table.raw(row);
+        if syntax.ruled {
+            let is_title = |title: &Title| title.lines.contains(&list::title_words(text));
+            return header.as_deref() == Some(text)
+                || (row.len() != self.layout.required && title.iter().any(is_title));
+        }
+        let is_header = self.columns.len() > 1 && header.as_deref() == Some(text);
+        if is_header {
+            let message = format!("{}: the header is repeated among the rows; it is not loaded", self.file);
+            self.ctx.warn_as(codes::REPEATED_HEADER, message);
+        }
+        is_header
+    }
+
+    /// Stops at a row that has two readings. Skipping it would not do, since the doubt is about the whole file.
+    #[inline]
+    fn refuse_if_ambiguous(&self, shape: Shape, row: &Row) -> Result<()> {
+        let error = if shape.table.doubtful_escape.is_some_and(|at| row.bytes.contains(&at)) {
+            ambiguous(
+                "a backslash before `n`, `r` or `t`",
+                "it may be a line end or a tab, or just these two characters",
+                format!(
+                    "set `source.escape_style: postgres` with `source.delimiter: {}` for the first, or \
+                     `source.escape_style: literal`",
+                    self.layout.syntax.delimiter
+                ),
+            )
+        } else if row.is_multiline
+            && !self.settings.is_quote_stated
+            && row.flaw.is_none()
+            && shape.may_be_several_rows(row)
+        {
+            ambiguous(
+                "a quoted field",
+                "it may be text of several lines, or whole rows between two stray quotes",
+                "set `source.quote: none` if quotes are ordinary characters in the file, or `source.quote: '\"'`",
+            )
+        } else {
+            return Ok(());
         };
-        let fault =
-            |reason: String, cure: &str| self.malformed(table, row, reason).with_hint(format!("{cure}, or {SKIP}"));
-        Some(match row.flaw {
-            Some(Flaw::OpenQuote) => {
-                let reason = "a quote is still open at the end of the file".to_owned();
-                let hint = format!("{YOUNG}; if quotes are ordinary characters in it, set `source.quote: none`");
-                self.malformed(table, row, reason).with_hint(hint).unfinished()
-            }
-            Some(Flaw::StrayQuote) => fault(
-                "a quote inside a quoted field is not doubled, or a closing quote is missing".to_owned(),
-                "set `source.escape` if the file escapes its quotes, or `source.quote: none` if it has no quoted fields",
-            ),
-            None if count < self.layout.required && !self.settings.allow_short_rows => {
-                let cure = "set `source.allow_short_rows: true` to take missing fields as NULL, or `source.footer_rows` \
-                            if it is a note at the end";
-                if row.bytes.end == table.text.len() {
-                    self.malformed(table, row, counted()).with_hint(format!("{YOUNG}; otherwise {cure}")).unfinished()
-                } else {
-                    fault(counted(), cure)
-                }
-            }
-            None if self.is_cut_before_closing_column(table, row) => {
-                let reason = format!("the file ends before the row's `{}`", self.columns[width - 1].name);
-                self.malformed(table, row, reason).with_hint(YOUNG).unfinished()
-            }
-            None if count > width && table.used(row) > width => fault(
-                counted(),
-                "quote the values that hold the delimiter, set `source.delimiter` or `source.skip_rows` if the header \
-                 was misread",
-            ),
-            None if !all_utf8 && std::str::from_utf8(&table.text[row.bytes.clone()]).is_err() => {
-                fault("the row is not valid UTF-8".to_owned(), "set `source.encoding`")
-            }
-            None => return None,
-        })
+        Err(error.at(self.origin(row)))
     }
 
-    fn is_cut_before_closing_column(&self, table: &Table, row: &Row) -> bool {
-        let closing = self.settings.closing_column.zip(self.columns.last());
-        closing.is_some_and(|(name, last)| name.eq_ignore_ascii_case(&last.name))
-            && row.len() == self.columns.len()
-            && row.bytes.end == table.text.len()
-            && table.text.last() == Some(&self.layout.syntax.delimiter)
+    /// SAP marks the totals and subtotals of a list with asterisks.
+    fn warn_of_sums(&self, table: &Table, rows: &[&Row]) {
+        let is_sum = |row: &&Row| matches!(table.field(row, 1).0.trim_ascii(), [b'*'] | [b'*', b'*' | b' ', ..]);
+        if rows.iter().any(is_sum) {
+            let message = format!(
+                "{}: rows that start with `*` look like totals, and are loaded; export the list without them, or leave \
+                 them out with `transform.where`",
+                self.file
+            );
+            self.ctx.warn_as(codes::TOTAL, message);
+        }
     }
 
-    fn malformed(&self, table: &Table, row: &Row, reason: String) -> Malformed {
+    fn origin(&self, row: &Row) -> String {
+        format!("{}, line {}", self.file, self.line + row.line)
+    }
+
+    fn malformed(&self, table: &Table, row: &Row, fault: Fault) -> Malformed {
         let chunks = table.text[row.bytes.clone()].utf8_chunks();
         let raw: String = chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect();
-        Malformed::new(format!("{}, line {}", self.file, self.line + row.line), reason, raw)
+        let malformed = Malformed::new(self.origin(row), fault.reason, raw).with_hint(fault.hint);
+        if fault.unfinished { malformed.unfinished() } else { malformed }
     }
 
     /// Converts `rows`. Those that do not fit a fixed column move to `faults` first, so that they widen no other.
@@ -227,9 +253,9 @@ impl Decoder {
             }
             let cells = Cells { table, rows, first_line, settings: &settings };
             let (built, misfits) = self.columns[index].build(cells)?;
-            faults.extend(
-                misfits.iter().map(|&row| (rows[row].line, self.misfit(&self.columns[index], cells, rows[row]))),
-            );
+            for row in misfits.iter().map(|&row| rows[row]) {
+                faults.push((row.line, self.malformed(table, row, misfit(&self.columns[index], cells, row))));
+            }
             let kept = rows.iter().enumerate().filter(|(row, _)| misfits.binary_search(row).is_err());
             if !misfits.is_empty() {
                 *rows = kept.map(|(_, row)| *row).collect();
@@ -250,84 +276,143 @@ impl Decoder {
         Ok(RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Fields>())), arrays)?)
     }
 
-    fn misfit(&self, column: &Column, cells: Cells, row: &Row) -> Malformed {
-        let (name, value) = (&column.name, excerpt(column.value(cells, row).unwrap_or_default()));
-        if let Some(parser) = &column.parser {
-            let reason = format!("column `{name}` holds {value}, but {}", parser.expectation());
-            return self.malformed(cells.table, row, reason).with_hint(format!("correct the file, or {SKIP}"));
-        }
-        let type_name = match column.data_type {
-            DataType::Int64 => "whole numbers".to_owned(),
-            DataType::Float64 => "doubles".to_owned(),
-            DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
-            _ => "booleans".to_owned(),
-        };
-        self.malformed(
-            cells.table,
-            row,
-            format!("column `{name}` holds {value}, but in the target it holds {type_name}"),
-        )
-        .with_hint(format!(
-            "give `{name}` a wider type under `source.columns` and run with --full-refresh, list the value under \
-                 `source.null_values` if it means NULL, or {SKIP}"
-        ))
-    }
-
-    /// Warns of what was guessed, and fails where a guess would be unsafe. This waits for the end of the file, because a
-    /// later row may make a column text.
+    /// Warns of what was guessed, and stops at a number that has two readings. This waits for the end of the file,
+    /// because a later row may make a column text.
     fn report_guesses(&self) -> Result<()> {
-        if self.input.encoding == Encoding::Windows1252 {
-            self.ctx.warn("a file is not UTF-8, and is read as Windows-1252; set `source.encoding` to say what it is");
+        let Self { ctx, file, .. } = self;
+        if self.input.reader.is_guessed() {
+            let message = "a file is not UTF-8, and is read as Windows-1252; set `source.encoding` to say what it is";
+            ctx.warn_as(codes::ENCODING, message);
         }
         if let Some(line) = self.total {
-            self.ctx.warn(format!(
-                "{}, line {line}: the last row looks like a total, and is loaded; `source.footer_rows: 1` leaves it out",
-                self.file
-            ));
+            let cure = "`source.footer_rows: 1` leaves it out";
+            ctx.warn_as(
+                codes::TOTAL,
+                format!("{file}, line {line}: the last row looks like a total, and is loaded; {cure}"),
+            );
         }
-        for (name, value) in self.columns.iter().filter_map(|column| Some((&column.name, column.first_text.as_ref()?)))
+        if let (Some(own), Some(earlier)) = (self.layout.numbers.proven.separator(), self.earlier_style.separator())
+            && own != earlier
         {
-            self.ctx.warn(format!(
-                "column `{name}` has numbers, but is loaded as text because of {value}; list that under \
-                 `source.null_values` if it means NULL, or name the type under `source.columns`"
-            ));
+            let message =
+                format!("{file} is read with the decimal separator `{own}`, but earlier files had `{earlier}`");
+            ctx.warn_as(codes::DECIMAL_SEPARATOR, message);
         }
-        let delimiter = self.layout.syntax.delimiter;
-        for column in self.columns.iter().filter(|column| column.is_numeric()) {
-            let (name, [point, comma]) = (&column.name, &column.ambiguous);
-            // Semicolons are what programs write where the comma is the decimal separator.
-            if let Some((line, value)) = comma.as_ref().or(point.as_ref().filter(|_| delimiter == b';')) {
-                return Err(Error::data(format!(
-                    "{}, line {line}: `{value}` in column `{name}` is ambiguous: its separator may mark decimals or \
-                     thousands, and no other value shows which",
-                    self.file
-                ))
-                .with_hint(format!(
+        for column in &self.columns {
+            if let Some(value) = &column.findings.first_text {
+                let (name, cure) = (&column.name, null_cure(column.findings.is_text_quoted));
+                let message = format!(
+                    "column `{name}` has numbers, but is loaded as text because of {value}; {cure}, or name the type \
+                     under `source.columns`"
+                );
+                ctx.warn_as(codes::NUMBERS_AS_TEXT, message);
+            }
+            if column.is_numeric() {
+                self.report_numbers(column)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn report_numbers(&self, column: &Column) -> Result<()> {
+        let (name, findings) = (&column.name, &column.findings);
+        let point = if self.layout.numbers.assumes_point { None } else { findings.ambiguous_point.as_ref() };
+        if let Some(value) = findings.ambiguous_comma.as_ref().or(point) {
+            let error = ambiguous(
+                &format!("`{}` in column `{name}`", value.text),
+                "its separator may mark decimals or thousands, and no other value shows which",
+                format!(
                     "set `source.decimal_separator` to \".\" or \",\", or make `{name}` a `string` under `source.columns`"
-                )));
-            }
-            let guessed = self.settings.decimal_separator.is_none();
-            let doubtful = if delimiter == b',' { column.style == Style::Comma } else { point.is_some() };
-            if guessed && doubtful {
-                let mark = if delimiter == b',' { "comma" } else { "point" };
-                self.ctx.warn(format!(
-                    "column `{name}` is read as numbers with a decimal {mark}; set `source.decimal_separator` to say \
-                     what the file has"
-                ));
-            }
+                ),
+            );
+            return Err(error.at(format!("{}, line {}", self.file, value.line)));
+        }
+        let is_guessed = self.settings.decimal_separator.is_none();
+        if is_guessed && self.layout.syntax.delimiter == Mark::COMMA && column.style == Style::Comma {
+            let message = format!(
+                "column `{name}` is read as numbers with a decimal comma; set `source.decimal_separator` to say what the \
+                 file has"
+            );
+            self.ctx.warn_as(codes::DECIMAL_SEPARATOR, message);
+        }
+        if let Some([one, other]) = &findings.spellings {
+            let message = format!(
+                "column `{name}` has different spellings that become one number, such as {one} and {other}; under \
+                 `source.columns`, make it a `string` if they are codes, or a `double` if they are numbers"
+            );
+            self.ctx.warn_as(codes::SPELLINGS, message);
         }
         Ok(())
     }
 }
 
-/// Reads on, the more so the longer the unfinished row on `line` is.
-fn read_more(input: &mut Input, line: u64) -> Result<()> {
-    if input.text.len() > MOST_ROW_BYTES {
-        return Err(Error::data(format!(
-            "the row on line {line} is larger than the limit of {} MiB",
-            MOST_ROW_BYTES >> 20
-        ))
-        .with_hint("look for a quote that is never closed, or set `source.quote: none`"));
+/// A file whose header shares no name with the other files has no header, or does not belong with them.
+fn check_kinship(ctx: &Context, file: &str, layout: &Layout, knowledge: Knowledge, settings: &Settings) -> Result<()> {
+    let Knowledge { types, shared } = knowledge;
+    let Some(first) = &shared.settled.columns else { return Ok(()) };
+    // Columns such as `_file` are the engine's own.
+    let fixed = types.iter().filter(|field| Binding::of(field) == Binding::Fixed && !field.name().starts_with('_'));
+    let fixed: Vec<_> = fixed.map(|field| field.name()).collect();
+    let target = FirstColumns::new("the target", fixed.iter().copied());
+    let is_checked_by_target = shared.joins_target && !fixed.is_empty();
+    let others = if is_checked_by_target { &target } else { first };
+    let shares = |columns: &FirstColumns| columns.count_shared(layout.written_names()) > 0;
+    if layout.header.is_none() || shares(others) || shares(&target) {
+        return Ok(());
     }
-    input.fill(PIECE_BYTES.max(input.text.len()).min(MOST_ROW_BYTES + 2 - input.text.len()))
+    if settings.header == Some(true) {
+        others.warn_of(ctx, file);
+        return Ok(());
+    }
+    let header = excerpt(layout.header.as_deref().unwrap_or_default());
+    Err(Error::data(format!("{file} shares no column with {}: its first row is {header}", others.file())).with_hint(
+        "if it has no header line, give it one; if it does not belong here, narrow `source.path` with a glob; if these \
+         are new columns, set `source.header: true`",
+    ))
+}
+
+fn null_cure(is_quoted: bool) -> &'static str {
+    if is_quoted {
+        "if it means NULL list it under `source.null_values` and set `source.null_values_in_quotes: true`"
+    } else {
+        "if it means NULL list it under `source.null_values`"
+    }
+}
+
+/// Why a value does not fit the type that its column has in the target.
+fn misfit(column: &Column, cells: Cells, row: &Row) -> Fault {
+    let value = column.value(cells, row).unwrap_or_default();
+    let (name, shown) = (&column.name, excerpt(value));
+    if let Some(parser) = &column.parser {
+        return Fault::skippable(
+            format!("column `{name}` holds {shown}, but {}", parser.expectation()),
+            "correct the file",
+        );
+    }
+    let (values, type_name) = match column.data_type {
+        DataType::Int64 => ("whole numbers".to_owned(), "bigint".to_owned()),
+        DataType::Float64 => ("doubles".to_owned(), "double".to_owned()),
+        DataType::Decimal128(precision, scale) => {
+            (format!("decimal({precision},{scale})"), format!("decimal({precision},{scale})"))
+        }
+        _ => ("booleans".to_owned(), "boolean".to_owned()),
+    };
+    if column.is_numeric() && is_data(value) && column.is_unsafe_key(value) {
+        return Fault::skippable(
+            format!(
+                "the key `{name}` is {shown}, but in the target it holds {values}, where other texts are the same key"
+            ),
+            &format!(
+                "under `source.columns`, make `{name}` a `string` and run with --full-refresh if it is a code, or a \
+                 `{type_name}` if it is a number"
+            ),
+        );
+    }
+    Fault::skippable(
+        format!("column `{name}` holds {shown}, but in the target it holds {values}"),
+        &format!(
+            "give `{name}` a wider type under `source.columns` and run with --full-refresh, {}",
+            null_cure(cells.table.field(row, column.index).1)
+        ),
+    )
 }

@@ -1,241 +1,205 @@
-//! Telling from the start of a file what its delimiter is, where its header is, and how it writes numbers.
+//! What the start of a file shows: its syntax, its columns, how long its rows are, and how it writes numbers.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::ops::Range;
 
-use highwater_core::types::MAX_COLUMNS;
-use highwater_core::{Error, Result};
+use highwater_core::Result;
 
-use super::fields::{Row, Syntax, Table, line_end, next_line};
-use super::numbers::{Style, is_data};
+use super::delimiter::{self, Head};
+use super::fields::{Row, Table, excerpt, line_end, next_line};
+use super::guess::Settled;
+use super::input::Input;
+use super::numbers::Style;
 use super::settings::Settings;
+use super::syntax::{Mark, Syntax};
+use super::{header, list};
 
-const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
-/// The rows that decide the delimiter and the header.
-const SAMPLE_ROWS: usize = 200;
-const MOST_TITLE_ROWS: usize = 30;
+/// What stands above and below text that was copied out of Markdown.
+const FENCE: Mark = Mark::repeated(b'`', 3);
 
 pub(super) struct Layout {
     pub syntax: Syntax,
+    /// One for each field of the header.
     pub names: Vec<String>,
+    /// Which of them the header leaves blank.
+    unnamed: Vec<bool>,
+    /// The fields that are columns. A list has nothing outside its outer bars.
+    pub columns: Range<usize>,
     /// The header as it is written, if there is one.
     pub header: Option<Vec<u8>>,
     /// The fields that a row must have. Columns without a name at the end do not count.
     pub required: usize,
-    pub styles: Vec<Style>,
+    /// The fields that a row may have: as many as its neighbours.
+    pub longest: usize,
+    pub numbers: Numbers,
     pub trim: bool,
-    /// The bytes and the lines before the first row.
-    pub start: (usize, u64),
-    /// The first line that was taken for a title, and the line of the header.
-    pub title: Option<(String, u64)>,
+    /// The line of the first row.
+    pub first_line: u64,
+    pub title: Option<Title>,
+    /// The bytes before the first row.
+    start: usize,
+}
+
+/// What was passed over above the header without being asked.
+pub(super) struct Title {
+    /// Its first line, for a message.
+    pub excerpt: String,
+    pub header_line: u64,
+    /// Its last line starts with `#`.
+    pub is_comment: bool,
+    /// The [words](list::title_words) of each line.
+    pub lines: Vec<Vec<u8>>,
+}
+
+/// How a file writes its fractions.
+pub(super) struct Numbers {
+    /// One for each field.
+    pub styles: Vec<Style>,
+    /// The style that the file's own values prove.
+    pub proven: Style,
+    /// Between commas `1.234` has a decimal point, unless a decimal comma was seen.
+    pub assumes_point: bool,
 }
 
 impl Layout {
-    /// `None` if `text`, the start of a file, has no whole row.
-    pub fn detect(text: &[u8], complete: bool, settings: &Settings) -> Result<Option<Self>> {
-        // The last is how gzip starts, once it has been read as Windows-1252.
-        if text.starts_with(b"PK\x03\x04") || text.starts_with(b"PAR1") || text.starts_with(b"\x1f\xe2\x80\xb9") {
-            return Err(Error::data("this is not text, but a workbook, an archive or Parquet")
-                .with_hint("save it as CSV, or give it the extension of what it is"));
+    /// Reads `input` up to its first row. `None` if the file has neither a header nor rows.
+    pub fn read(input: &mut Input, settings: &Settings, settled: &Settled) -> Result<Option<Self>> {
+        loop {
+            input.read_more(1)?;
+            if let Some(layout) = Self::detect(&input.text, input.complete, settings, settled)? {
+                input.text.drain(..layout.start);
+                return Ok(Some(layout));
+            }
+            if input.complete {
+                return Ok(None);
+            }
         }
-        let announced = announced_delimiter(text);
+    }
+
+    /// The names that the file itself gives.
+    pub fn written_names(&self) -> impl Iterator<Item = &String> {
+        self.names.iter().zip(&self.unnamed).filter(|(_, unnamed)| !**unnamed).map(|(name, _)| name)
+    }
+
+    /// `None` if `text`, the start of a file, has no whole row.
+    fn detect(text: &[u8], complete: bool, settings: &Settings, settled: &Settled) -> Result<Option<Self>> {
+        let announced = delimiter::announced(text);
         let skipped = settings.skip_rows.unwrap_or(0).max(announced.is_some().into());
         let start = (0..skipped.min(text.len())).fold(0, |at, _| next_line(text, line_end(text, at)));
-        let body = &text[start..];
-        let syntax = |delimiter| Syntax { delimiter, quote: settings.quote, escape: settings.escape };
-        let sample = |delimiter| Sample::new(Table::new(body, syntax(delimiter), complete, SAMPLE_ROWS), settings);
-        let delimiter = match settings.delimiter.or(announced) {
-            Some(delimiter) => delimiter,
-            None => likeliest(DELIMITERS.map(|delimiter| (delimiter, sample(delimiter))))?,
-        };
-        let top = sample(delimiter).top;
-        let table = Table::new(body, syntax(delimiter), complete, usize::MAX);
-        let Some(first) = table.rows.get(top) else { return Ok(None) };
-        let line = skipped as u64 + first.line + 1;
-        let has_header = settings.header != Some(false);
-        check_header(&table, first, settings).map_err(|error| error.at(format!("line {line}")))?;
-        if has_header
-            && settings.skip_rows.is_none()
-            && first.len() > 1
-            && table.rows.len() > top + 1
-            && starts_table(&table, top + 1)
-        {
-            let other = skipped as u64 + table.rows[top + 1].line + 1;
-            return Err(Error::data(format!("the header is ambiguous: it may be line {line} or line {other}"))
-                .with_hint(format!("set `source.skip_rows` to {} or {}", line - 1, other - 1)));
+        let mut syntax = settings.syntax();
+        if FENCE.starts(text) && syntax.comment == Mark::NONE {
+            syntax.comment = FENCE;
         }
+        let head = Head { text: &text[start..], complete, skipped, syntax, settings, settled };
+        let (syntax, top) = syntax_and_top(head, settings.delimiter.or(announced))?;
 
+        let (table, skipped) = (Table::new(head.text, syntax, complete, usize::MAX), skipped as u64);
+        let Some(first) = table.rows.get(top) else { return Ok(None) };
+        if !syntax.ruled {
+            header::check(&table, top, skipped, settings, settled)?;
+        }
+        let has_header = settings.header != Some(false);
         let rows = &table.rows[top + usize::from(has_header)..];
-        let (data, lines) = rows.first().map_or((table.end, table.lines), |row| (row.bytes.start, row.line));
+        let (names, unnamed, required);
+        if has_header {
+            names = header::names(table.cells(first));
+            unnamed = table.cells(first).map(|cell| cell.trim_ascii().is_empty()).collect();
+            required = if syntax.ruled { first.len() } else { table.used(first) };
+        } else {
+            required = width_without_header(&table, rows, settings);
+            names = header::names(std::iter::repeat_n(&[][..], required));
+            unnamed = vec![false; required];
+        }
+        let width = names.len();
+        let header = has_header.then(|| table.raw(first).to_vec());
+        let own_rows = rows.iter().filter(|row| header.as_deref() != Some(table.raw(row)));
+        let lengths: Vec<_> = own_rows.map(Row::len).filter(|len| *len >= required).collect();
         let padded = |index| matches!(table.field(first, index), ([b' ', ..] | [.., b' '], false));
+        let (data, lines) = rows.first().map_or((table.end, table.lines), |row| (row.bytes.start, row.line));
         Ok(Some(Self {
-            syntax: syntax(delimiter),
-            names: names(table.cells(first).map(|cell| if has_header { cell } else { &[] })),
-            header: has_header.then(|| body[first.bytes.clone()].to_vec()),
-            required: if has_header { table.used(first) } else { first.len() },
-            styles: styles(&table, rows, first.len(), delimiter, settings),
-            trim: settings.trim.unwrap_or(first.len() > 1 && (1..first.len()).all(padded)),
-            start: (start + data, skipped as u64 + lines),
-            title: (top > 0).then(|| (excerpt(&body[table.rows[0].bytes.clone()]), line)),
+            syntax,
+            columns: if syntax.ruled { 1..width - 1 } else { 0..width },
+            longest: longest(&lengths, width, settings, settled),
+            numbers: Numbers::new(&table, rows, width, settings, settled),
+            trim: settings.trim.unwrap_or(syntax.ruled || (first.len() > 1 && (1..first.len()).all(padded))),
+            first_line: skipped + lines + 1,
+            title: Title::of(&table, top, skipped),
+            start: start + data,
+            names,
+            unnamed,
+            header,
+            required,
         }))
     }
 }
 
-/// The delimiter of Excel's first line `sep=;`.
-fn announced_delimiter(text: &[u8]) -> Option<u8> {
-    let line = &text[..line_end(text, 0)];
-    let line = line.strip_prefix(b"\"").and_then(|line| line.strip_suffix(b"\"")).unwrap_or(line);
-    let (word, rest) = line.split_at_checked(4)?;
-    let delimiter = *rest.first()?;
-    (word.eq_ignore_ascii_case(b"sep=") && rest.iter().all(|&byte| byte == delimiter)).then_some(delimiter)
-}
-
-/// The first rows, as one delimiter cuts them.
-struct Sample<'a> {
-    table: Table<'a>,
-    /// The index of the header, or of the first row if there is no header.
-    top: usize,
-}
-
-impl<'a> Sample<'a> {
-    fn new(table: Table<'a>, settings: &Settings) -> Self {
-        let guess = settings.skip_rows.is_none() && settings.header != Some(false);
-        let top = if guess { header_below_title(&table).unwrap_or(0) } else { 0 };
-        Self { table, top }
+/// How to cut the file, and the index of its header or first row.
+fn syntax_and_top(head: Head, delimiter: Option<Mark>) -> Result<(Syntax, usize)> {
+    let may_be_list = head.settings.header != Some(false) && delimiter.is_none_or(|delimiter| delimiter == list::BAR);
+    if may_be_list && let Some(list) = list::detect(head.text, head.complete, head.syntax) {
+        return Ok(list);
     }
-
-    /// How well the rows agree with the header, and then how many columns that makes. `None` for a single column.
-    fn score(&self) -> Option<(isize, usize)> {
-        let rows = self.table.rows.get(self.top..)?;
-        let header = rows.first().filter(|header| header.len() > 1 && header.flaw.is_none())?;
-        let agrees = |row: &&Row| {
-            row.flaw.is_none() && row.len() >= self.table.used(header) && self.table.used(row) <= header.len()
-        };
-        let agreeing = rows.iter().filter(agrees).count() as isize;
-        // A title is believed only if the rows below it make a table.
-        let believable = self.top == 0 || (agreeing * 2 > rows.len() as isize && (agreeing > 1 || header.len() > 2));
-        believable.then_some((agreeing, header.len()))
-    }
-}
-
-fn likeliest(samples: [(u8, Sample); 4]) -> Result<u8> {
-    let mut ranked: Vec<_> =
-        samples.iter().filter_map(|(delimiter, sample)| Some((sample.score()?, sample.top, *delimiter))).collect();
-    ranked.sort_by_key(|&(score, top, _)| Reverse((score, top)));
-    match ranked[..] {
-        [(score, top, a), (other_score, other_top, b), ..] if (score, top) == (other_score, other_top) => {
-            let (a, b) = (a.escape_ascii(), b.escape_ascii());
-            Err(Error::data(format!("the delimiter is ambiguous: `{a}` and `{b}` both give {} columns", score.1))
-                .with_hint("set `source.delimiter`"))
-        }
-        [(.., delimiter), ..] => Ok(delimiter),
-        // A single column. Its commas may be decimal ones, so it is cut at a delimiter that it does not have.
-        [] => {
-            let unused = samples.iter().find(|(_, sample)| sample.table.rows.iter().all(|row| row.len() == 1));
-            Ok(unused.map_or(b',', |(delimiter, _)| *delimiter))
-        }
-    }
-}
-
-/// Whether a row comes after an empty one, has only names, and heads a column of numbers.
-fn starts_table(table: &Table, index: usize) -> bool {
-    let (row, below) = (&table.rows[index], &table.rows[index + 1..]);
-    let numeric = |column| below.iter().all(|row| is_data(table.field(row, column).0));
-    table.has_gap_above(index) && !table.cells(row).any(is_data) && !below.is_empty() && (0..row.len()).any(numeric)
-}
-
-/// The index of the header, if the rows above it can only be a title or notes.
-fn header_below_title(table: &Table) -> Option<usize> {
-    let rows = &table.rows;
-    let frequency = |len: usize| rows.iter().filter(|row| row.len() == len).count();
-    let width = rows.iter().map(Row::len).max_by_key(|&len| (len > 1, frequency(len), len))?;
-    let used = rows.iter().filter(|row| row.len() == width).map(|row| table.used(row)).max()?;
-    let filled = |row: &Row| table.cells(row).filter(|cell| !cell.trim_ascii().is_empty()).count();
-    let is_comment = |row: &Row| row.len() != width && table.text[row.bytes.start] == b'#';
-    // A row that reaches the last column is a header, however many of its names are blank.
-    let is_short = |row: &Row| filled(row) * 2 <= used && table.used(row) < used;
-    let is_slight = |row: &Row| is_short(row) || row.flaw.is_some() || is_comment(row);
-    let is_names = |row: &Row| !table.cells(row).any(is_data);
-
-    let first_full = rows.iter().take(MOST_TITLE_ROWS).position(|row| !is_slight(row))?;
-    // Notes that have delimiters in them are told from a header by their length and the empty line below them.
-    let notes = rows
-        .iter()
-        .take(MOST_TITLE_ROWS)
-        .skip(first_full)
-        .take_while(|row| row.len() != width || table.used(row) < used);
-    let below_notes = Some(first_full + notes.count()).filter(|&index| {
-        rows.get(index).is_some_and(|row| row.len() == width && filled(row) == used && is_names(row))
-            && table.has_gap_above(index)
-            && (starts_table(table, index) || rows[..index].iter().all(|row| row.len() != width))
-    });
-    let header = below_notes.unwrap_or(first_full);
-    let set_apart = (filled(&rows[0]) == 1 && used > 2) || table.has_gap_above(header);
-    let starts_with_name = !table.cells(&rows[header]).next().is_some_and(is_data);
-    (is_names(&rows[header]) || (starts_with_name && set_apart)).then_some(header)
-}
-
-fn check_header(table: &Table, header: &Row, settings: &Settings) -> Result<()> {
-    let shown = || excerpt(&table.text[header.bytes.clone()]);
-    if header.len() > MAX_COLUMNS {
-        Err(Error::data(format!("the file has more than the limit of {MAX_COLUMNS} columns"))
-            .with_hint("check `source.delimiter`, or split the file"))
-    } else if settings.header == Some(false) {
-        Ok(())
-    } else if header.flaw.is_some() {
-        Err(Error::data(format!("the quotes in the header do not match: {}", shown()))
-            .with_hint("correct it, or set `source.delimiter`, `source.quote` or `source.skip_rows`"))
-    } else if table.cells(header).any(|cell| cell.contains(&0) || std::str::from_utf8(cell).is_err()) {
-        Err(Error::data("the header is not text in the file's encoding").with_hint("set `source.encoding`"))
-    } else if settings.header.is_none() && table.cells(header).next().is_some_and(is_data) {
-        Err(Error::data(format!("the first row looks like data, not like a header: {}", shown()))
-            .with_hint("set `source.header` to `false`, or to `true` if these are the names of the columns"))
-    } else {
-        Ok(())
-    }
-}
-
-/// A blank name becomes `column_3`, and a repeated one `name_2`. Names that were written keep their spelling.
-fn names<'a>(cells: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
-    let tidy = |cell| String::from_utf8_lossy(cell).replace("\r\n", " ").replace(['\r', '\n'], " ").trim().to_owned();
-    let written: Vec<String> = cells.map(tidy).collect();
-    let mut taken: HashSet<String> = written.iter().map(|name| name.to_lowercase()).collect();
-    let mut repeats = std::collections::HashMap::new();
-    let unique = |(index, name): (usize, String)| {
-        let count = repeats.entry(name.to_lowercase()).and_modify(|count| *count += 1).or_insert(1);
-        let (stem, mut number) = match (name.is_empty(), *count) {
-            (false, 1) => return name,
-            (false, count) => (name.as_str(), count),
-            (true, _) => ("column", index + 1),
-        };
-        while !taken.insert(format!("{stem}_{number}").to_lowercase()) {
-            number += 1;
-        }
-        format!("{stem}_{number}")
+    let delimiter = match delimiter {
+        Some(delimiter) => delimiter,
+        None if head.settings.expects_tabs => delimiter::of_copy(head)?,
+        None => delimiter::detect(head)?,
     };
-    written.into_iter().enumerate().map(unique).collect()
+    Ok((head.syntax.with_delimiter(delimiter), head.cut_at(delimiter).top))
 }
 
-/// A column that does not prove its own style follows the others, if they agree.
-fn styles(table: &Table, rows: &[Row], width: usize, delimiter: u8, settings: &Settings) -> Vec<Style> {
-    if let Some(separator) = settings.decimal_separator {
-        return vec![if separator == b',' { Style::Comma } else { Style::Point }; width];
+/// That of the first row, unless a slip has made it differ from most others.
+fn width_without_header(table: &Table, rows: &[Row], settings: &Settings) -> usize {
+    let commonest = table.commonest_width(rows);
+    let is_majority = rows.iter().filter(|row| row.len() == commonest).count() * 2 > rows.len();
+    let first = rows[0].len();
+    if is_majority && commonest < first && !settings.allow_short_rows { commonest } else { first }
+}
+
+/// Some programs end each row with a delimiter. That shows only if all rows do, and more than one: a single longer row
+/// has had its last fields pushed along by a stray delimiter.
+fn longest(lengths: &[usize], width: usize, settings: &Settings, settled: &Settled) -> usize {
+    let shortest = lengths.iter().copied().min().unwrap_or(width);
+    match lengths {
+        _ if settings.allow_short_rows && shortest < width => width,
+        [_] => shortest.min(width + settled.trailing_delimiters()),
+        _ => shortest,
     }
-    let rows: Vec<_> = rows.iter().filter(|row| row.len() + 1 >= width).collect();
-    let proven = |column| Style::proven_by(rows.iter().map(|row| table.field(row, column).0.trim_ascii()));
-    let proven: Vec<_> = (0..width).map(proven).collect();
-    let shared = match (proven.contains(&Style::Point), proven.contains(&Style::Comma)) {
-        (true, false) => Style::Point,
-        // Between commas, a column of `"1,5"` may be lists in a file of decimal points.
-        (false, true) if delimiter != b',' => Style::Comma,
-        _ => Style::Unknown,
-    };
-    proven.into_iter().map(|style| if style == Style::Unknown { shared } else { style }).collect()
 }
 
-/// The start of a row or a value, for a message.
-pub(super) fn excerpt(text: &[u8]) -> String {
-    const MOST: usize = 60;
-    let line = &text[..line_end(text, 0).min(MOST)];
-    format!("`{}{}`", String::from_utf8_lossy(line), if line.len() < text.len() { "..." } else { "" })
+impl Title {
+    fn of(table: &Table, top: usize, skipped: u64) -> Option<Self> {
+        let rows = &table.rows[..top];
+        Some(Self {
+            excerpt: excerpt(table.raw(rows.first()?)),
+            header_line: skipped + table.rows[top].line + 1,
+            is_comment: table.raw(rows.last()?).starts_with(b"#"),
+            lines: rows.iter().map(|row| list::title_words(table.raw(row))).collect(),
+        })
+    }
+}
+
+impl Numbers {
+    /// A column that does not prove its own style follows the others if they agree, and failing that the first files.
+    fn new(table: &Table, rows: &[Row], width: usize, settings: &Settings, settled: &Settled) -> Self {
+        if let Some(separator) = settings.decimal_separator {
+            let style = if separator == b',' { Style::Comma } else { Style::Point };
+            return Self { styles: vec![style; width], proven: Style::Unknown, assumes_point: false };
+        }
+        let delimiter = table.syntax.delimiter;
+        let rows: Vec<_> = rows.iter().filter(|row| row.len() + 1 >= width).collect();
+        let own = |column| Style::proven_by(rows.iter().map(|row| table.field(row, column).0.trim_ascii()));
+        let own: Vec<_> = (0..width).map(own).collect();
+        let (has_point, has_comma) = (own.contains(&Style::Point), own.contains(&Style::Comma));
+        let proven = match (has_point, has_comma) {
+            (true, false) => Style::Point,
+            // Between commas, a column of `"1,5"` may be lists in a file of decimal points.
+            (false, true) if delimiter != Mark::COMMA => Style::Comma,
+            _ => Style::Unknown,
+        };
+        let shared = if has_point || has_comma { proven } else { settled.style_with(delimiter) };
+        Self {
+            styles: own.into_iter().map(|style| if style == Style::Unknown { shared } else { style }).collect(),
+            proven,
+            assumes_point: delimiter == Mark::COMMA && (has_point || !(has_comma || settled.style() == Style::Comma)),
+        }
+    }
 }

@@ -21,6 +21,14 @@ pub(super) enum Reading {
 const SPACERS: [&str; 5] = [" ", "\u{a0}", "\u{202f}", "'", "\u{2019}"];
 
 impl Style {
+    pub fn separator(self) -> Option<char> {
+        match self {
+            Self::Point => Some('.'),
+            Self::Comma => Some(','),
+            Self::Unknown => None,
+        }
+    }
+
     /// Writes the number that `text` spells to `out`, in JSON's grammar.
     ///
     /// Codes such as `007`, `+4930123` and `12E3` are text, unless the user has `declared` the column a number.
@@ -67,6 +75,25 @@ impl Style {
 pub(super) fn is_data(text: &[u8]) -> bool {
     let text = text.trim_ascii();
     matches!(split_digits(text), ([_, ..], [])) || Style::Unknown.read(text, false, &mut Vec::new()) != Reading::Text
+}
+
+/// Whether `text` is a number, a date, a time, a boolean, a UUID or an e-mail address, unlike a name or a note.
+pub(super) fn is_value(text: &[u8]) -> bool {
+    let text = text.trim_ascii();
+    let is_figure = |byte: &u8| byte.is_ascii() && !byte.is_ascii_alphabetic();
+    let is_timestamp = matches!(text, [b'1' | b'2', _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', ..]);
+    let is_uuid = text.len() == 36 && text.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
+    let domain = text.iter().position(|byte| *byte == b'@').filter(|at| *at > 0).map(|at| &text[at..]);
+    (text.iter().any(u8::is_ascii_digit) && text.iter().all(is_figure) && !text.contains(&b'_'))
+        || is_data(text)
+        || is_timestamp
+        || is_uuid
+        || boolean(text).is_some()
+        || (domain.is_some_and(|domain| domain.contains(&b'.')) && !text.contains(&b' '))
+}
+
+pub(super) fn boolean(value: &[u8]) -> Option<bool> {
+    if value.eq_ignore_ascii_case(b"true") { Some(true) } else { value.eq_ignore_ascii_case(b"false").then_some(false) }
 }
 
 fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {

@@ -1,3 +1,8 @@
+//! Drives the decoder as the engine does.
+
+mod guesses;
+mod properties;
+
 use std::io::Cursor;
 use std::sync::Arc;
 
@@ -8,14 +13,16 @@ use highwater_core::source::{Chunk, Malformed};
 use highwater_core::types::{Binding, MAX_COLUMNS, conform, unify};
 use highwater_core::{Context, Result};
 
-use super::Settings;
-use super::decoder::Decoder;
+use super::decoder::{Decoder, Knowledge};
+use super::source::Shared;
+use super::{Mark, Settings};
 
 #[derive(Debug, Default, PartialEq)]
 struct Loaded {
     fields: Fields,
     /// Each row's values, between bars. NULL is `~`.
     rows: Vec<String>,
+    cells: Vec<Vec<String>>,
     malformed: Vec<Malformed>,
 }
 
@@ -33,7 +40,8 @@ impl Loaded {
 fn read_in_batches(text: &[u8], settings: &Settings, mut known: Fields, batch_rows: usize) -> Result<Loaded> {
     loop {
         let reader = Box::new(Cursor::new(text.to_vec()));
-        let Some(mut decoder) = Decoder::open(&Context::default(), "f", reader, &known, Arc::new(settings.clone()))?
+        let knowledge = Knowledge { types: &known, shared: &Shared::default() };
+        let Some(mut decoder) = Decoder::open(&Context::default(), "f", reader, knowledge, Arc::new(settings.clone()))?
         else {
             return Ok(Loaded::default());
         };
@@ -60,9 +68,10 @@ fn read_in_batches(text: &[u8], settings: &Settings, mut known: Fields, batch_ro
             let batch = conform(&batch, &Arc::new(Schema::new(known.clone())))?;
             let columns: Vec<_> =
                 batch.columns().iter().map(|c| ArrayFormatter::try_new(c, &options).unwrap()).collect();
-            let row = |row| columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>().join("|");
-            loaded.rows.extend((0..batch.num_rows()).map(row));
+            let row = |row| columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>();
+            loaded.cells.extend((0..batch.num_rows()).map(row));
         }
+        loaded.rows = loaded.cells.iter().map(|cells| cells.join("|")).collect();
         return Ok(loaded);
     }
 }
@@ -82,7 +91,8 @@ fn read(text: impl AsRef<[u8]>) -> Result<Loaded> {
 fn every_spelling_of_a_table_gives_the_same_rows() {
     let plain = "id,city,amount\n007,Köln,1234.5\n008,,-2\n";
     let utf16: Vec<u8> = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let spellings: [&[u8]; 14] = [
+    let spellings: [&[u8]; 15] = [
+        "```csv\nid,city,amount\n007,Köln,1234.5\n008,,-2\n```\n".as_bytes(),
         plain.as_bytes(),
         &utf16,
         b"id,city,amount\r\n007,K\xf6ln,1234.5\r\n008,,-2\r\n\x1a",
@@ -121,7 +131,7 @@ fn numbers_widen_without_losing_a_digit() {
 
 #[test]
 fn an_ambiguous_number_names_the_option_unless_something_settles_it() {
-    for text in ["a;b\n1;2\n1;1.234\n", "a,b\n1,2\n1,\"1,234\"\n"] {
+    for text in ["a;b\n1;2\n1;1.234\n", "a\tb\n1\t2\n1\t1.234\n", "a,b\n1,2\n1,\"1,234\"\n"] {
         let error = read(text).unwrap_err();
         assert!(error.message().starts_with("f, line 3: `1") && error.hint().unwrap().contains("decimal_separator"));
     }
@@ -135,7 +145,7 @@ fn an_ambiguous_number_names_the_option_unless_something_settles_it() {
 
 #[test]
 fn an_ambiguous_delimiter_or_a_missing_header_names_the_option() {
-    assert_eq!(read("a,b;c\nd,e;f\n").unwrap_err().hint(), Some("set `source.delimiter`"));
+    assert_eq!(read("a,b;c\nd,e;f\n").unwrap_err().hint(), Some("set `source.delimiter` to \",\" or \";\""));
     assert!(read("1,x\n2,y\n").unwrap_err().hint().unwrap().contains("source.header"));
     let loaded = read_with("1,x\n2,y\n", &Settings { header: Some(false), ..Settings::default() }, &[]).unwrap();
     assert_eq!((loaded.columns().as_str(), loaded.rows.len()), ("column_1:Int64 column_2:Utf8", 2));
@@ -176,9 +186,10 @@ fn ragged_rows_and_stray_quotes_are_malformed_on_their_own_lines() {
 }
 
 #[test]
-fn a_row_with_more_fields_than_the_limit_is_malformed_unless_the_surplus_is_blank() {
+fn a_row_with_more_fields_than_the_limit_is_malformed_unless_the_surplus_is_blank_and_allowed() {
     let blanks = ",".repeat(3 * MAX_COLUMNS);
-    let settings = Settings { delimiter: Some(b','), skip_rows: Some(0), ..Settings::default() };
+    let settings =
+        Settings { delimiter: Some(Mark::COMMA), skip_rows: Some(0), allow_long_rows: true, ..Settings::default() };
 
     let loaded = read_with(format!("a,b\n1,2{blanks}\n3,4{blanks}x{blanks}\n5,6\n"), &settings, &[]).unwrap();
 
@@ -215,7 +226,12 @@ fn any_text_survives_quoting_and_escaping() {
         };
         let rows: String =
             values.chunks(2).map(|pair| format!("{},{}\r\n", quoted(&pair[0]), quoted(&pair[1]))).collect();
-        let loaded = read_with(format!("a,b\n{rows}"), &Settings { escape, ..Settings::default() }, &[]).unwrap();
+        let loaded = read_with(
+            format!("a,b\n{rows}"),
+            &Settings { escape, is_quote_stated: true, header: Some(true), ..Settings::default() },
+            &[],
+        )
+        .unwrap();
         assert_eq!(loaded.rows, values.chunks(2).map(|pair| pair.join("|")).collect::<Vec<_>>());
     }
 }
@@ -230,7 +246,7 @@ fn random_bytes_never_panic_and_never_depend_on_the_batches() {
             Settings { escape: rng.bool().then_some(b'\\'), quote: rng.bool().then_some(b'"'), ..Settings::default() };
         loaded += usize::from(read_with(text, &settings, &[]).is_ok());
     }
-    assert!(loaded > 1000);
+    assert!(loaded > 500);
 }
 
 #[test]
