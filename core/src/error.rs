@@ -156,10 +156,7 @@ impl From<Error> for std::io::Error {
 
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
-        let retryable = matches!(error, object_store::Error::Generic { .. });
-        let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-        let (message, cause) = (error.to_string(), cause.map(ToString::to_string).unwrap_or_default());
-        Self { retryable, ..Self::io(if message.contains(&cause) { message } else { format!("{message}: {cause}") }) }
+        crate::storage::explain(&error)
     }
 }
 

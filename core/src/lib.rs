@@ -24,10 +24,13 @@ pub mod expression;
 mod file_store;
 pub mod files;
 mod notice;
+#[doc(hidden)]
+pub mod os_limits;
 mod pipeline;
 mod plugins;
 pub mod registry;
 mod report;
+mod runtime;
 pub mod sink;
 pub mod source;
 mod state;

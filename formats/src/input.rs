@@ -8,10 +8,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use highwater_core::files::FileInfo;
 use highwater_core::storage::Location;
 use highwater_core::{Error, Result};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{OBJECT_STORE_COALESCE_DEFAULT, ObjectStore, ObjectStoreExt, coalesce_ranges};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
@@ -20,6 +21,21 @@ use parquet::file::reader::{ChunkReader, Length};
 
 /// A page header is usually far shorter; more is fetched if it is not.
 const HEADER_READ: usize = 512;
+
+/// A source's file, which someone may replace while it is read.
+#[derive(Debug)]
+pub(super) struct Listed {
+    pub(super) location: Location,
+    pub(super) file: FileInfo,
+}
+
+impl Listed {
+    /// What a read gave, unless the file has changed. Then neither its rows nor its damage mean anything.
+    pub(super) fn vouch_for<T>(&self, read: Result<T>) -> Result<T> {
+        self.file.check_unchanged(&self.location)?;
+        read
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(super) enum Input {
@@ -31,8 +47,17 @@ impl Input {
     pub(super) fn open(location: &Location, size: u64) -> Result<Self> {
         Ok(match location.local_path() {
             Some(path) => Self::local(File::open(path)?, size),
-            None => Self::Remote(RemoteFile { store: location.store()?, path: location.path().clone() }),
+            None => Self::Remote(RemoteFile { store: location.store()?, path: location.path().clone(), listed: None }),
         })
+    }
+
+    /// A cloud store is asked for the listed version only. A disk cannot be, so the caller checks after each read.
+    pub(super) fn open_listed(listed: &Arc<Listed>) -> Result<Self> {
+        let mut input = Self::open(&listed.location, listed.file.size)?;
+        if let Self::Remote(file) = &mut input {
+            file.listed = Some(listed.clone());
+        }
+        Ok(input)
     }
 
     pub(super) fn local(file: File, size: u64) -> Self {
@@ -42,7 +67,7 @@ impl Input {
     pub(super) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         match self {
             Self::Local(file) => Ok(file.read_range(range)?),
-            Self::Remote(file) => Ok(file.store.get_range(&file.path, range).await?),
+            Self::Remote(file) => file.read_range(range).await,
         }
     }
 }
@@ -103,15 +128,30 @@ impl ChunkReader for LocalFile {
 pub(super) struct RemoteFile {
     store: Arc<dyn ObjectStore>,
     path: Path,
+    listed: Option<Arc<Listed>>,
+}
+
+impl RemoteFile {
+    async fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+        match &self.listed {
+            Some(listed) => listed.file.fetch(&listed.location, range).await,
+            None => Ok(self.store.get_range(&self.path, range).await?),
+        }
+    }
 }
 
 impl AsyncFileReader for RemoteFile {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
-        async move { self.store.get_range(&self.path, range).await.map_err(external) }.boxed()
+        async move { self.read_range(range).await.map_err(external) }.boxed()
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, parquet::errors::Result<Vec<Bytes>>> {
-        async move { self.store.get_ranges(&self.path, &ranges).await.map_err(external) }.boxed()
+        let file = &*self;
+        async move {
+            let read = coalesce_ranges(&ranges, |range| file.read_range(range), OBJECT_STORE_COALESCE_DEFAULT);
+            read.await.map_err(external)
+        }
+        .boxed()
     }
 
     fn get_metadata<'a>(

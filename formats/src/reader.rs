@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use highwater_core::arrow::array::{Array, ArrayRef, UInt64Array};
 use highwater_core::arrow::datatypes::{DataType, Fields, Schema, SchemaRef, TimeUnit};
+use highwater_core::files::FileInfo;
 use highwater_core::sink::BatchStream;
 use highwater_core::storage::Location;
 use highwater_core::watermark::Window;
@@ -19,7 +20,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::format::file::MAGIC;
 use super::format::nesting::check_nesting;
-use super::input::{Input, damaged, read_error};
+use super::input::{Input, Listed, damaged, read_error};
 use super::leaves::{Leaf, leaves, with_leaf_types};
 use super::summary::row_group_bounds;
 
@@ -35,6 +36,7 @@ pub struct Reader {
     pub(super) input: Input,
     metadata: ArrowReaderMetadata,
     leaves: Arc<[Leaf]>,
+    listed: Option<Arc<Listed>>,
 }
 
 /// What to read. The default is everything.
@@ -67,6 +69,15 @@ impl Reader {
         opened.await.map_err(|error| error.at(location))
     }
 
+    /// Like [`open`](Self::open), for a source's `file`. This and every read fail once it is not as it was listed.
+    pub async fn open_listed(location: &Location, file: &FileInfo) -> Result<Self> {
+        let listed = Arc::new(Listed { location: location.clone(), file: file.clone() });
+        let name = location.to_string();
+        let opened = async { Self::new(Input::open_listed(&listed)?, file.size, &name).await };
+        let reader = listed.vouch_for(opened.await.map_err(|error| named(error, &name)))?;
+        Ok(Self { listed: Some(listed), ..reader })
+    }
+
     /// Reads the footer of a local file that is open already. Errors call it `name`.
     pub async fn from_file(file: std::fs::File, name: &str) -> Result<Self> {
         let size = file.metadata()?.len();
@@ -78,7 +89,7 @@ impl Reader {
         let metadata = catch_unwind(AssertUnwindSafe(|| decode_footer(&footer, size)))
             .unwrap_or_else(|_| Err(damaged("its footer is damaged")))?;
         let leaves = leaves(metadata.schema().fields()).into();
-        Ok(Self { name: name.into(), input, metadata, leaves })
+        Ok(Self { name: name.into(), input, metadata, leaves, listed: None })
     }
 
     /// The columns in their plain Arrow types, never dictionaries or views. Fields carry `PARQUET:field_id`, and INT96
@@ -142,7 +153,11 @@ impl Reader {
             }
         });
         let name = self.name.clone();
-        Ok(counted.map_err(move |error| error.at(&name)).fuse().boxed())
+        let batches = counted.map_err(move |error| named(error, &name)).fuse();
+        Ok(match self.listed.clone() {
+            Some(listed) => batches.map(move |batch| listed.vouch_for(batch)).boxed(),
+            None => batches.boxed(),
+        })
     }
 
     fn rows_of(&self, scan: Scan<'_>) -> Result<u64> {
@@ -222,6 +237,12 @@ impl Reader {
         });
         Ok(split.collect())
     }
+}
+
+/// Names the file in an error that does not yet.
+fn named(error: Error, name: &str) -> Error {
+    let is_named = error.message().strip_prefix(name).is_some_and(|rest| rest.starts_with([':', ' ']));
+    if is_named { error } else { error.at(name) }
 }
 
 /// The footer, with the eight bytes that end the file.

@@ -15,6 +15,7 @@ mod console;
 mod import;
 mod init;
 mod inspect;
+mod limits;
 mod logging;
 mod maintain;
 mod pipelines;
@@ -28,26 +29,42 @@ mod text;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::runtime::Runtime;
 
 use self::args::{Cli, Command};
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Result, os_limits};
 
-/// Runs the command that the process was given. It starts its own runtime, sets the global logger, and handles Ctrl-C
-/// and SIGTERM.
+/// Runs the command that the process was given. It starts its own runtime, sets the global logger and a panic hook,
+/// raises the limit on open files, and handles Ctrl-C and SIGTERM.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::start(cli.verbose, cli.log_format);
-    let exit = match tokio::runtime::Builder::new_multi_thread().enable_all().build() {
+    limits::raise_open_files();
+    limits::exit_on_thread_panics();
+    let exit = match runtime(&cli.command) {
         Ok(runtime) => {
             let exit = runtime.block_on(execute(cli.command));
             // A cancelled read may still be stuck in a driver.
             runtime.shutdown_background();
             exit
         }
-        Err(error) => Err(error.into()),
+        Err(error) => Err(error),
     };
     let exit = exit.unwrap_or_else(|error| Exit::failed(None, &error));
     ExitCode::from(console::finish().map_or_else(|error| exit.max(Exit::failed(None, &error)), |()| exit).code())
+}
+
+fn runtime(command: &Command) -> Result<Runtime> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    match command {
+        #[cfg(feature = "cluster")]
+        Command::Scheduler(_) | Command::Executor(_) => {}
+        // Pipelines work on the engine's threads. This one listens for signals.
+        _ => {
+            builder.worker_threads(1);
+        }
+    }
+    builder.enable_all().build().map_err(|error| os_limits::explain(os_limits::no_thread(error)))
 }
 
 async fn execute(command: Command) -> Result<Exit> {
@@ -83,7 +100,8 @@ enum Exit {
 impl Exit {
     /// Shows `error`, and gives the status that it calls for.
     fn failed(pipeline: Option<&str>, error: &Error) -> Self {
-        console::error(pipeline, error);
+        let error = os_limits::explain(error.clone());
+        console::error(pipeline, &error);
         match error.kind() {
             ErrorKind::Config => Self::Usage,
             ErrorKind::Conflict => Self::Conflict,

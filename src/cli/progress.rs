@@ -10,6 +10,8 @@ use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
 use super::{logging, text};
 use crate::{Event, Observer, Phase};
 
+const TICK: Duration = Duration::from_millis(120);
+
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Hides the bars while `write` writes.
@@ -29,7 +31,14 @@ impl Bar {
         let style = ProgressStyle::with_template("{spinner} {prefix} [{bar:24}] {elapsed} {wide_msg}").ok()?;
         let bar = ProgressBar::no_length().with_style(style.progress_chars("=> ")).with_prefix(text::cell(pipeline));
         let bar = BARS.add(bar);
-        bar.enable_steady_tick(Duration::from_millis(120));
+        // The bar's own ticker would panic if its thread could not start.
+        let ticking = bar.clone();
+        tokio::spawn(async move {
+            while !ticking.is_finished() {
+                ticking.tick();
+                tokio::time::sleep(TICK).await;
+            }
+        });
         Some(Self(bar))
     }
 

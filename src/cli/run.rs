@@ -50,7 +50,7 @@ async fn run_one(ctx: &Context, entry: Entry, options: &RunOptions, jobs: usize)
     let mut pipeline = match entry.pipeline {
         Ok(_) if ctx.cancellation().is_cancelled() => return Report::failed(entry.name, Error::cancelled()),
         Ok(pipeline) => pipeline.with_share(jobs),
-        Err(error) => return Report::failed(entry.name, error),
+        Err(error) => return Report::failed(entry.name, crate::os_limits::explain(error)),
     };
     let bar = Bar::start(&entry.name);
     if let Some(bar) = &bar {

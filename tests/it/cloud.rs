@@ -31,6 +31,8 @@ on_each_cloud!(
     a_file_is_read_from_any_thread_and_only_as_it_was_listed,
     one_of_several_racing_saves_wins,
     a_file_that_needs_several_parts_is_uploaded_whole,
+    a_missing_bucket_is_not_worth_a_retry,
+    a_wrong_key_is_not_worth_a_retry_and_is_not_shown,
 );
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
@@ -237,15 +239,50 @@ fn credentials_may_come_from_the_environment_and_without_any_a_run_stops_at_once
     assert_eq!(project.table("lake").column("id"), [1]);
 }
 
-#[test]
-fn a_rejected_key_is_not_shown() {
-    let server = Server::azurite();
+/// Runs with `spoil` applied to each block that can name a cloud, in turn, and asserts a `config` error with this hint.
+#[track_caller]
+fn refusals(server: &Server, spoil: impl Fn(&mut Value), hint: &str) -> Vec<Outcome> {
+    let project = Project::new();
+    project.write("in/a.jsonl", rows([1]));
+    let mut outcomes = Vec::new();
+    for (key, plugin) in [("source", "jsonfile"), ("source", "delta"), ("target", "delta"), ("target", "parquet")] {
+        let mut pipeline = json!({"source": {"type": "jsonfile", "path": "in"}, "target": {"path": "t"}});
+        pipeline[key] = json!({"type": plugin, "path": format!("{}/x", server.url), "storage_options": server.options});
+        spoil(&mut pipeline[key]);
+        project.pipeline(&pipeline.to_string());
+
+        let outcome = project.run_with(&["-vv"]).fails(2, &[hint]);
+
+        assert_eq!(outcome.report()["error"]["kind"], "config", "{pipeline}");
+        outcomes.push(outcome);
+    }
+    outcomes
+}
+
+fn a_missing_bucket_is_not_worth_a_retry(server: &Server) {
+    let elsewhere = server.url.replace("lake", "missing/x");
+
+    refusals(server, |block| block["path"] = json!(elsewhere), "check the name of the bucket");
+}
+
+fn a_wrong_key_is_not_worth_a_retry_and_is_not_shown(server: &Server) {
     let wrong = "c29tZS1vdGhlci1rZXk=";
+    let mut option = "azure_storage_account_key";
+    if let Some(endpoint) = server.options["aws_endpoint"].as_str() {
+        option = "aws_secret_access_key";
+        // moto takes any key, until it is told to check them.
+        Project::new().python(&format!(
+            "
+            import urllib.request as http
+            request = http.Request('{endpoint}/moto-api/reset-auth', b'0', {{'Content-Type': 'text/plain'}})
+            http.build_opener(http.ProxyHandler({{}})).open(request)
+            "
+        ));
+    }
 
-    let setting = format!("source.storage_options.azure_storage_account_key={wrong}");
-    let outcome = project(&server).run_with(&["-vv", "--set", &setting]).fails(1, &["403"]);
-
-    assert!(!(outcome.stdout + &outcome.stderr).contains(wrong));
+    for outcome in refusals(server, |block| block["storage_options"][option] = json!(wrong), "check the credentials") {
+        assert!(!(outcome.stdout + &outcome.stderr).contains(wrong));
+    }
 }
 
 /// On a local disk, data files are read and written past the store. Here their requests fail too.

@@ -36,8 +36,14 @@ mod merge;
 mod misreads;
 #[cfg(feature = "odbc-system")]
 mod odbc;
+#[cfg(feature = "default")]
+mod onelake;
+#[cfg(all(feature = "default", target_os = "linux"))]
+mod os_limits;
 #[cfg(feature = "tabular")]
 mod parquet;
+#[cfg(all(feature = "default", unix))]
+mod replaced_files;
 #[cfg(feature = "default")]
 mod runs;
 #[cfg(feature = "sap-odm")]

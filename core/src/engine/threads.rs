@@ -1,41 +1,136 @@
 //! The engine's own threads, so that it never blocks its caller's runtime.
+//!
+//! Tasks wait for one another, so a task must get a thread at once or fail. Tokio's blocking pool would queue it, and the
+//! run would hang. These threads are therefore a pool of their own, and the runtime only serves what tasks wait for.
 
 use std::future::Future;
-use std::sync::LazyLock;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::sync::oneshot;
 use tracing::Instrument;
 use tracing::instrument::WithSubscriber;
 
-use crate::{Error, Result};
+use crate::runtime::{LazyRuntime, Threads, panic_error};
+use crate::{Error, Result, os_limits};
+
+const NAME: &str = "highwater";
 
 /// Room for recursion over the deepest nesting that a source may deliver. Only the pages in use cost memory.
 const STACK_BYTES: usize = 32 << 20;
 
-/// Its workers only drive sockets and timers; all computing is on its blocking threads. It lives as long as the process,
-/// because plugins keep connections that belong to it.
-static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Builder::new_multi_thread()
-        .worker_threads(cores.div_ceil(4).max(2))
-        .max_blocking_threads(512 + 64 * cores)
-        .thread_name("highwater")
-        .thread_stack_size(STACK_BYTES)
-        .enable_all()
-        .build()
+/// A thread ends when it has had no task for this long.
+const IDLE_TIME: Duration = Duration::from_secs(10);
+
+/// It lives as long as the process, because plugins keep connections that belong to it.
+static RUNTIME: LazyRuntime = LazyRuntime::new(|| Threads {
+    name: NAME,
+    stack_bytes: STACK_BYTES,
+    workers: thread::available_parallelism().map_or(1, usize::from).div_ceil(4).max(2),
+    // A library that offers blocking calls over async I/O holds one for the call, one for a worker that it blocks, and
+    // one for the file that it waits for.
+    blocking: 3,
 });
 
+/// The threads that wait for a task. The last has waited least.
+static IDLE: Mutex<Vec<IdleThread>> = Mutex::new(Vec::new());
+
+struct IdleThread {
+    id: ThreadId,
+    inbox: mpsc::Sender<Task>,
+}
+
+type Task = Box<dyn FnOnce() + Send>;
+
 /// Starts `work` on a thread of its own, where it may compute and block. It runs to its end even if the returned future
-/// is dropped, and a panic in it becomes an error.
+/// is dropped, and a panic in it becomes an error. If no thread can be had, it never begins and the future fails.
 pub(crate) fn spawn<T, F>(work: F) -> impl Future<Output = Result<T>> + Send + 'static
 where
     T: Send + 'static,
     F: Future<Output = Result<T>> + Send + 'static,
 {
-    let work = work.in_current_span().with_current_subscriber();
-    let started = match &*RUNTIME {
-        Ok(runtime) => Ok(runtime.spawn_blocking(move || runtime.handle().block_on(work))),
-        Err(error) => Err(Error::io(format!("cannot start threads: {error}"))),
-    };
-    async move { started?.await? }
+    let work = Box::pin(work.in_current_span().with_current_subscriber());
+    let (sender, outcome) = oneshot::channel();
+    let started = RUNTIME.handle().and_then(|runtime| {
+        start(Box::new(move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(work)));
+            let _nobody_waits = sender.send(outcome.unwrap_or_else(|panic| Err(panic_error(panic))));
+        }))
+    });
+    async move {
+        started?;
+        let outcome = outcome.await.map_err(|_| Error::internal("a thread ended before its task"))?;
+        outcome.map_err(os_limits::explain)
+    }
+}
+
+fn start(task: Task) -> Result<()> {
+    let waiting = idle().pop();
+    match waiting {
+        Some(waiting) => waiting.inbox.send(task).map_err(Error::internal),
+        None => {
+            let builder = thread::Builder::new().name(NAME.to_owned()).stack_size(STACK_BYTES);
+            builder.spawn(move || serve(task)).map(drop).map_err(os_limits::no_thread)
+        }
+    }
+}
+
+/// Does `first`, and then further tasks until none comes.
+fn serve(first: Task) {
+    let mut next = Some(first);
+    while let Some(task) = next {
+        task();
+        next = wait_for_task();
+    }
+}
+
+fn wait_for_task() -> Option<Task> {
+    let id = thread::current().id();
+    let (inbox, tasks) = mpsc::channel();
+    idle().push(IdleThread { id, inbox });
+    if let Ok(task) = tasks.recv_timeout(IDLE_TIME) {
+        return Some(task);
+    }
+    // This closes the inbox, unless someone has just taken it to send a task.
+    idle().retain(|waiting| waiting.id != id);
+    tasks.recv().ok()
+}
+
+fn idle() -> MutexGuard<'static, Vec<IdleThread>> {
+    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Barrier};
+
+    use super::*;
+    use crate::ErrorKind;
+
+    #[tokio::test]
+    async fn tasks_that_wait_for_one_another_all_run_on_new_and_on_reused_threads() {
+        for tasks in [3, 6] {
+            let meeting = Arc::new(Barrier::new(tasks));
+            let meet = |_| {
+                let meeting = meeting.clone();
+                spawn(async move { Ok(meeting.wait().is_leader()) })
+            };
+
+            let leaders = futures::future::try_join_all((0..tasks).map(meet)).await.unwrap();
+
+            assert_eq!(leaders.into_iter().filter(|&is_leader| is_leader).count(), 1);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_panic_is_an_internal_error_unless_a_refused_thread_caused_it() {
+        let panic_with = |message: &'static str| spawn::<(), _>(async move { panic!("{message}") });
+
+        let (fault, refusal) = (panic_with("a fault").await, panic_with("OS can't spawn worker thread: busy").await);
+
+        assert_eq!(fault.unwrap_err().kind(), ErrorKind::Internal);
+        assert_eq!(refusal.unwrap_err(), os_limits::no_thread("busy"));
+    }
 }

@@ -7,6 +7,7 @@
 
 mod columns;
 mod compression;
+mod growth;
 pub(crate) mod ledger;
 mod listing;
 pub(crate) mod names;
@@ -63,12 +64,15 @@ pub struct FileInfo {
     pub modified: i64,
     /// Differs whenever its content does.
     pub version: String,
+    /// Only for a local file that may be growing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    checksums: Option<growth::Checksums>,
 }
 
 impl FileInfo {
     /// A file from a listing of one's own.
     pub fn new(name: impl Into<String>, size: u64, modified: i64, version: impl Into<String>) -> Self {
-        Self { name: name.into(), size, modified, version: version.into() }
+        Self { name: name.into(), size, modified, version: version.into(), checksums: None }
     }
 
     /// Whether its name ends in `.gz` or `.zst`. [`FileSet::is_compressed`] tells what it really is.
@@ -171,6 +175,7 @@ impl FileSet {
             ctx.warn_as(crate::codes::NO_FILE_MATCHES, format!("no file matches {}", self.path));
         }
         files.sort_by_cached_key(|file| names::sort_key(&file.name));
+        files = growth::allow_appends(ctx, self, files).await?;
         if let Some(min_age) = self.min_age {
             plan.waiting = listing::take_young(ctx, &mut files, min_age);
         }
@@ -186,8 +191,9 @@ impl FileSet {
         Ok((plan, unread))
     }
 
-    /// Reads a file's content, decompressed. It ends at the listed size even if the file has grown, and fails if the
-    /// file was replaced. Its errors convert to an [`Error`](crate::Error) that names the file.
+    /// Reads a file's content, decompressed. It gives only the bytes that were listed, and fails if the file was
+    /// replaced, or changed and is not known to have only grown. Its errors convert to an [`Error`](crate::Error) that
+    /// names the file.
     ///
     /// The reader blocks, which is allowed inside a source's stream. It is not buffered.
     pub async fn open(&self, ctx: &Context, file: &FileInfo) -> Result<FileReader> {

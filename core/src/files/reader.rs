@@ -1,18 +1,21 @@
-//! Blocking readers of the stored bytes of one version of a file.
+//! Reading the stored bytes of one version of a file.
+//!
+//! A cloud store checks the version with each request. A disk cannot, so there every read is followed by a look at the
+//! file's metadata, and its bytes are handed on only if that is as it was listed.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use bytes::{Buf, Bytes};
-use object_store::{GetOptions, ObjectStore};
+use object_store::GetOptions;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::version::{self, Stamp};
-use super::{FileInfo, FileReader};
+use super::version::{self, Change, Stamp};
+use super::{FileInfo, FileReader, growth};
 use crate::storage::{Location, network};
 use crate::{Context, Error, Result};
 
@@ -23,14 +26,17 @@ const MOST_REQUESTS_AHEAD: usize = 2;
 
 pub(super) fn open(ctx: &Context, location: Location, file: &FileInfo, range: Range<u64>) -> Result<FileReader> {
     ctx.check_cancelled()?;
+    #[cfg(feature = "testing")]
+    crate::storage::faults::before_source("opens", &location);
     let end = range.end.min(file.size);
     let range = range.start.min(end)..end;
     let Some(path) = location.local_path() else {
+        // Wrong options fail here, and not at the first read.
+        location.store()?;
         let stop = ctx.cancellation().child_token();
         return Ok(Box::new(CloudReader {
-            store: location.store()?,
             location,
-            etag: version::etag(&file.version),
+            listed: file.clone(),
             unrequested: range,
             request_size: FIRST_REQUEST,
             largest_request: (ctx.memory_per_call() as u64 / 8).clamp(FIRST_REQUEST, LARGEST_REQUEST),
@@ -40,27 +46,65 @@ pub(super) fn open(ctx: &Context, location: Location, file: &FileInfo, range: Ra
             stop,
         }));
     };
-    let opened = File::open(path).and_then(|mut opened| opened.seek(SeekFrom::Start(range.start)).map(|_| opened));
-    let reader = LocalReader {
+    let mut opened = File::open(path).map_err(|error| unreadable(&location, &error))?;
+    opened.seek(SeekFrom::Start(range.start)).map_err(|error| unreadable(&location, &error))?;
+    let mut reader = LocalReader {
         ctx: ctx.clone(),
-        file: opened.map_err(|error| unreadable(&location, &error))?,
+        file: opened,
         location,
+        listed: file.clone(),
         stamp: Stamp::parse(&file.version),
-        size: file.size,
-        left: range.end - range.start,
+        unread: range,
+        has_changed: false,
+        confirmed: Bytes::new(),
     };
-    reader.check_unchanged()?;
+    reader.look_for_change()?;
     Ok(Box::new(reader))
 }
 
+/// For formats that read a file in pieces, in an order of their own.
+impl FileInfo {
+    /// Fetches a range of this file from a cloud store, where it is at `location`. It fails if the file was replaced.
+    pub async fn fetch(&self, location: &Location, range: Range<u64>) -> Result<Bytes> {
+        #[cfg(feature = "testing")]
+        crate::storage::faults::before_source("reads", location);
+        let length = range.end.saturating_sub(range.start);
+        let if_match = version::etag(&self.version);
+        let options = GetOptions { range: Some(range.into()), if_match, ..GetOptions::default() };
+        let failed = |error| match error {
+            object_store::Error::Precondition { .. } | object_store::Error::NotFound { .. } => changed(location),
+            other => Error::from(other).at(location),
+        };
+        let answer = location.store()?.get_opts(location.path(), options).await.map_err(failed)?;
+        if version::contradicts(&answer.meta, self) {
+            return Err(changed(location));
+        }
+        let bytes = answer.bytes().await.map_err(failed)?;
+        if bytes.len() as u64 == length { Ok(bytes) } else { Err(changed(location)) }
+    }
+
+    /// Fails if this file, which is at `location` on a local disk, has changed in any way since it was listed. Call it
+    /// after reading, and before trusting what was read. In a cloud it does nothing, since [`fetch`](Self::fetch) checks.
+    pub fn check_unchanged(&self, location: &Location) -> Result<()> {
+        let (Some(path), Some(stamp)) = (location.local_path(), Stamp::parse(&self.version)) else { return Ok(()) };
+        #[cfg(feature = "testing")]
+        crate::storage::faults::before_source("reads", location);
+        let metadata = path.metadata().map_err(|error| unreadable(location, &error))?;
+        match stamp.compare(self.size, &metadata) {
+            Change::None => Ok(()),
+            Change::InPlace | Change::Replaced => Err(changed(location)),
+        }
+    }
+}
+
 fn changed(location: &Location) -> Error {
-    Error::io(format!("{location} was replaced or removed during the run"))
+    Error::io(format!("{location} was replaced, changed or removed during the run"))
         .with_hint("run again; if files are written in place, `min_age` makes runs wait for them")
 }
 
 fn unreadable(location: &Location, error: &io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::NotFound => changed(location),
+        io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof => changed(location),
         _ => Error::io(format!("cannot read {location}: {error}")),
     }
 }
@@ -69,18 +113,58 @@ struct LocalReader {
     ctx: Context,
     file: File,
     location: Location,
+    listed: FileInfo,
+    /// `None` for a file from a source's own listing, whose version means nothing here.
     stamp: Option<Stamp>,
-    size: u64,
-    left: u64,
+    unread: Range<u64>,
+    /// From then on, only whole blocks that match their checksums are handed on.
+    has_changed: bool,
+    /// The rest of the last such block.
+    confirmed: Bytes,
 }
 
 impl LocalReader {
-    fn check_unchanged(&self) -> Result<()> {
+    /// Fails if the file has changed and no checksum could clear it.
+    fn look_for_change(&mut self) -> Result<()> {
+        let Some(stamp) = self.stamp else { return Ok(()) };
         let metadata = self.file.metadata().map_err(|error| unreadable(&self.location, &error))?;
-        if self.stamp.is_none_or(|stamp| stamp.holds(self.size, &metadata)) {
-            Ok(())
-        } else {
-            Err(changed(&self.location))
+        match stamp.compare(self.listed.size, &metadata) {
+            Change::None => {}
+            Change::InPlace if self.listed.checksums.is_some() => self.has_changed = true,
+            Change::InPlace | Change::Replaced => return Err(changed(&self.location)),
+        }
+        Ok(())
+    }
+
+    /// Puts some of the next bytes in `buffer`, which is no longer than what is unread.
+    fn fill(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        if !self.has_changed {
+            self.file.read_exact(buffer).map_err(|error| unreadable(&self.location, &error))?;
+            self.look_for_change()?;
+        }
+        if !self.has_changed {
+            return Ok(buffer.len());
+        }
+        if self.confirmed.is_empty() {
+            self.confirmed = self.confirm_block()?;
+        }
+        let length = buffer.len().min(self.confirmed.len());
+        self.confirmed.copy_to_slice(&mut buffer[..length]);
+        Ok(length)
+    }
+
+    /// The bytes from the next unread one to the end of its block.
+    fn confirm_block(&mut self) -> Result<Bytes> {
+        let block = growth::block_at(self.listed.size, self.unread.start);
+        let mut bytes = vec![0; (block.end - block.start) as usize];
+        let read = self.file.seek(SeekFrom::Start(block.start)).and_then(|_| self.file.read_exact(&mut bytes));
+        read.map_err(|error| unreadable(&self.location, &error))?;
+        self.look_for_change()?;
+        match &self.listed.checksums {
+            Some(checksums) if checksums.confirm(self.listed.size, &block, &bytes) => {
+                Ok(Bytes::from(bytes).slice((self.unread.start - block.start) as usize..))
+            }
+            _ => Err(changed(&self.location)),
         }
     }
 }
@@ -88,30 +172,21 @@ impl LocalReader {
 impl Read for LocalReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.ctx.check_cancelled()?;
-        let wanted = buffer.len().min(self.left.try_into().unwrap_or(usize::MAX));
+        let wanted = (self.unread.end - self.unread.start).min(buffer.len() as u64) as usize;
         if wanted == 0 {
             return Ok(0);
         }
-        let length = loop {
-            match self.file.read(&mut buffer[..wanted]) {
-                Ok(0) => return Err(changed(&self.location).into()),
-                Ok(length) => break length,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(unreadable(&self.location, &error).into()),
-            }
-        };
-        self.left -= length as u64;
-        if self.left == 0 {
-            self.check_unchanged()?;
-        }
+        #[cfg(feature = "testing")]
+        crate::storage::faults::before_source("reads", &self.location);
+        let length = self.fill(&mut buffer[..wanted])?;
+        self.unread.start += length as u64;
         Ok(length)
     }
 }
 
 struct CloudReader {
-    store: Arc<dyn ObjectStore>,
     location: Location,
-    etag: Option<String>,
+    listed: FileInfo,
     unrequested: Range<u64>,
     request_size: u64,
     largest_request: u64,
@@ -126,20 +201,10 @@ impl CloudReader {
         let range = self.unrequested.start..self.unrequested.end.min(self.unrequested.start + self.request_size);
         self.unrequested.start = range.end;
         self.request_size = (self.request_size * 4).min(self.largest_request);
-        let (store, location, if_match) = (self.store.clone(), self.location.clone(), self.etag.clone());
+        let (location, listed) = (self.location.clone(), self.listed.clone());
         let (answer, request) = mpsc::sync_channel(1);
-        network()?.spawn(self.stop.clone().run_until_cancelled_owned(async move {
-            let length = range.end - range.start;
-            let options = GetOptions { range: Some(range.into()), if_match, ..GetOptions::default() };
-            let bytes = async { store.get_opts(location.path(), options).await?.bytes().await }.await;
-            answer.send(match bytes {
-                Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
-                Ok(_) | Err(object_store::Error::Precondition { .. } | object_store::Error::NotFound { .. }) => {
-                    Err(changed(&location))
-                }
-                Err(error) => Err(Error::from(error).at(&location)),
-            })
-        }));
+        let fetch = async move { answer.send(listed.fetch(&location, range).await) };
+        network()?.spawn(self.stop.clone().run_until_cancelled_owned(fetch));
         self.requests.push_back(request);
         Ok(())
     }

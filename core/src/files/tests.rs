@@ -141,6 +141,49 @@ async fn a_grown_file_is_read_as_listed_and_a_replaced_one_fails() {
     assert!(files.open(&ctx, file).await.err().unwrap().message().contains("a.json was replaced"));
 }
 
+#[tokio::test]
+async fn a_reader_gives_the_listed_bytes_or_fails_whenever_its_file_is_written() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let listed: Vec<u8> = (0..(2 << 20) + 99).map(|_| random.u8(..)).collect();
+    let (folder, ctx) = (folder_with(&[]), Context::default());
+    for case in 0..16 {
+        write(&folder, "a.json", &listed);
+        let files = set(&folder, ".");
+        let file = &files.list(&ctx).await.unwrap()[0];
+        let start = random.usize(..listed.len() - 1);
+        let pause = random.usize(start..listed.len());
+        let mut reader = files.open_range(&ctx, file, start as u64..u64::MAX).await.unwrap();
+        let mut read = vec![0; pause - start];
+        reader.read_exact(&mut read).unwrap();
+
+        let mut longer = [&listed[..], b"more"].concat();
+        let is_append = case % 2 == 0;
+        if !is_append {
+            longer[random.usize(pause..listed.len())] ^= 1;
+        }
+        write(&folder, "a.json", longer);
+
+        assert_eq!(reader.read_to_end(&mut read).is_ok(), is_append, "case {case}");
+        assert!(listed[start..].starts_with(&read) && (!is_append || start + read.len() == listed.len()));
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_file_with_checksums_has_the_version_that_stored_ledgers_know() {
+    use std::os::unix::fs::MetadataExt;
+    let folder = folder_with(&["a.json"]);
+    let stat = folder.path().join("a.json").metadata().unwrap();
+    let (modified, changed) =
+        (stat.mtime() * 1_000_000_000 + stat.mtime_nsec(), stat.ctime() * 1_000_000_000 + stat.ctime_nsec());
+    for (path, suffix) in [(".", ""), ("a.json", " alone")] {
+        let file = set(&folder, path).list(&Context::default()).await.unwrap().remove(0);
+
+        assert!(file.checksums.is_some());
+        assert_eq!(file.version, format!("disk {} {modified} {changed}{suffix}", stat.ino()));
+    }
+}
+
 #[test]
 fn text_in_any_unicode_form_becomes_the_same_utf8() {
     let text = "{\"é\": \"𝄞\"}\n".repeat(9000);

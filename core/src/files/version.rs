@@ -49,18 +49,38 @@ impl Stamp {
         Some(Self { inode, modified: numbers.next()?.parse().ok()?, changed: numbers.next()?.parse().ok()? })
     }
 
-    /// Whether a file that had this stamp and `size` still starts with the same bytes, as far as one can tell.
-    pub(super) fn holds(self, size: u64, metadata: &Metadata) -> bool {
+    /// What became of a file that had this stamp and `size`.
+    pub(super) fn compare(self, size: u64, metadata: &Metadata) -> Change {
         let now = Self::of(metadata);
-        match metadata.len().cmp(&size) {
-            std::cmp::Ordering::Less => false,
-            // Network file systems may number a file differently on each machine.
-            std::cmp::Ordering::Equal => {
-                now.modified == self.modified && (now.inode == self.inode || now.changed == self.changed)
-            }
-            std::cmp::Ordering::Greater => now.inode == self.inode,
+        // The inode is left out, since network file systems may number a file differently on each machine.
+        if metadata.len() == size && now.modified == self.modified && now.changed == self.changed {
+            Change::None
+        } else if metadata.len() >= size && now.inode == self.inode && !is_unlinked(metadata) {
+            Change::InPlace
+        } else {
+            Change::Replaced
         }
     }
+}
+
+/// What a file's metadata shows to have happened since it was listed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    None,
+    /// It may have been appended to, or written again. Only its bytes can tell.
+    InPlace,
+    /// It is shorter, or it is another file, or it is open but has lost its name.
+    Replaced,
+}
+
+#[cfg(unix)]
+fn is_unlinked(metadata: &Metadata) -> bool {
+    std::os::unix::fs::MetadataExt::nlink(metadata) == 0
+}
+
+#[cfg(not(unix))]
+fn is_unlinked(_: &Metadata) -> bool {
+    false
 }
 
 fn nanoseconds(time: SystemTime) -> i128 {
@@ -88,4 +108,16 @@ pub(super) fn cloud_file(name: String, object: &ObjectMeta) -> FileInfo {
 /// The `If-Match` header that pins a read to this version.
 pub(super) fn etag(version: &str) -> Option<String> {
     Some(format!("\"{}\"", version.strip_prefix("etag ")?.trim_end_matches(ALONE)))
+}
+
+/// Whether a store's answer shows that `object` is no longer the listed `file`. It catches what `If-Match` does not, on a
+/// store that has no tags or ignores the header.
+pub(super) fn contradicts(object: &ObjectMeta, file: &FileInfo) -> bool {
+    let is_resized = object.size != file.size;
+    match file.version.split_once(' ') {
+        Some(("etag", _)) => is_resized,
+        // A header gives whole seconds.
+        Some(("time", _)) => is_resized || object.last_modified.timestamp() != file.modified.div_euclid(1_000_000),
+        _ => false,
+    }
 }

@@ -145,10 +145,8 @@ impl Pipeline {
         let (outcome, notices) = self
             .perform(|ctx, engine| async move {
                 let outcome = engine::run(&ctx, &engine, &options, &mut report).await;
-                Ok(Report {
-                    error: outcome.err().map(|error| error.map_text(|text| engine.config.redact(text))),
-                    ..report
-                })
+                let error = outcome.err().map(crate::os_limits::explain);
+                Ok(Report { error: error.map(|error| error.map_text(|text| engine.config.redact(text))), ..report })
             })
             .await;
         let mut report = outcome.unwrap_or_else(|error| Report { error: Some(error), ..begun });

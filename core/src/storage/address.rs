@@ -7,8 +7,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, Result};
 
-const AZURE_DOMAINS: [&str; 4] =
-    ["core.windows.net", "core.chinacloudapi.cn", "core.usgovcloudapi.net", "fabric.microsoft.com"];
+pub(super) const FABRIC_DOMAIN: &str = "fabric.microsoft.com";
+const AZURE_DOMAINS: [&str; 4] = ["core.windows.net", "core.chinacloudapi.cn", "core.usgovcloudapi.net", FABRIC_DOMAIN];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Provider {
@@ -33,8 +33,25 @@ impl Provider {
 pub(super) struct Bucket {
     pub(super) provider: Provider,
     pub(super) name: String,
-    /// The Azure account, and the domain after `dfs.` or `blob.`, if the address has them.
-    pub(super) account: Option<(String, String)>,
+    /// The Azure account, if the address names it.
+    pub(super) account: Option<Account>,
+}
+
+/// What a host such as `NAME.dfs.DOMAIN` or `NAME.blob.DOMAIN` says.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Account {
+    pub(super) name: String,
+    pub(super) domain: String,
+}
+
+impl Account {
+    fn of_host(host: &str) -> Option<Self> {
+        let host = host.to_lowercase();
+        let (name, domain) = host.split_once(".dfs.").or_else(|| host.split_once(".blob."))?;
+        let is_host_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+        let account = Self { name: name.to_owned(), domain: domain.to_owned() };
+        (is_host_name && AZURE_DOMAINS.contains(&domain)).then_some(account)
+    }
 }
 
 pub(super) enum Address {
@@ -45,7 +62,8 @@ pub(super) enum Address {
 }
 
 impl Address {
-    /// Reads what a user wrote. Only a `file:` URL is percent-decoded: a key is taken as the store's own tools show it.
+    /// Reads what a user wrote. Only `file:` and `https:` URLs are percent-decoded: any other key is taken as the store's
+    /// own tools show it.
     pub(super) fn parse(written: &str, base: &LocalPath) -> Result<Self> {
         if written.trim().is_empty() {
             return Err(Error::config("the path is empty"));
@@ -64,11 +82,12 @@ impl Address {
             }
             "file" => return Err(Error::config("a file: URL cannot name a host").with_hint("write file:///full/path")),
             "s3" | "s3a" => Provider::S3,
-            "az" | "abfs" | "abfss" => Provider::Azure,
+            "az" | "abfs" | "abfss" | "https" => Provider::Azure,
             "gs" => Provider::Google,
             _ => {
-                return Err(Error::config(format!("a path cannot start with {scheme}://"))
-                    .with_hint("use a local path, s3://, az://, abfss:// or gs://"));
+                return Err(Error::config(format!("a path cannot start with {scheme}://")).with_hint(
+                    "use a local path, s3://, az://, abfss://, gs://, or the https:// address of Azure or OneLake",
+                ));
             }
         };
         // A secret may hold a slash, so the colon before it is what gives it away.
@@ -76,6 +95,9 @@ impl Address {
         if authority.contains(':') || signed && rest.contains('=') {
             return Err(Error::config(format!("the {scheme}:// address holds credentials or a port"))
                 .with_hint("give credentials and the endpoint under `storage_options`"));
+        }
+        if scheme == "https" {
+            return azure_url(authority, key);
         }
         Ok(Self::Cloud(bucket(provider, authority)?, key.to_owned()))
     }
@@ -85,12 +107,12 @@ impl Address {
         if url.starts_with('/') {
             return Self::parse(&decode(url)?, "/".as_ref());
         }
-        if split_scheme(url).is_none() {
+        let Some((scheme, _)) = split_scheme(url) else {
             return Err(Error::data(format!("`{url}` is not a full address")));
-        }
+        };
         match Self::parse(url, "/".as_ref())? {
-            Self::Cloud(bucket, key) => Ok(Self::Cloud(bucket, decode(&key)?)),
-            local => Ok(local),
+            Self::Cloud(bucket, key) if scheme != "https" => Ok(Self::Cloud(bucket, decode(&key)?)),
+            decoded => Ok(decoded),
         }
     }
 
@@ -131,24 +153,50 @@ fn split_scheme(written: &str) -> Option<(String, &str)> {
 }
 
 fn bucket(provider: Provider, authority: &str) -> Result<Bucket> {
-    let (name, account) = match authority.split_once('@') {
-        None => (authority, None),
-        Some((container, host)) => {
-            let host = host.to_lowercase();
-            let account = host.split_once(".dfs.").or_else(|| host.split_once(".blob."));
-            let account = account.filter(|(_, domain)| provider == Provider::Azure && AZURE_DOMAINS.contains(domain));
-            let (account, domain) = account.ok_or_else(|| {
-                Error::config(format!("`{host}` is not the host of an Azure storage account or of OneLake"))
-                    .with_hint("write abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
-            })?;
-            (container, Some((account.to_owned(), domain.to_owned())))
-        }
+    let Some((name, host)) = authority.split_once('@') else {
+        check_bucket_name(authority)?;
+        return Ok(Bucket { provider, name: authority.to_owned(), account: None });
     };
-    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-_.$".contains(c)) {
-        return Err(Error::config(format!("`{name}` is not the name of a bucket or container"))
-            .with_hint("for a OneLake workspace whose name has spaces, use the GUIDs of the workspace and the item"));
+    let account = Account::of_host(host);
+    if account.is_none() || provider != Provider::Azure {
+        return Err(unknown_host(host).with_hint("write abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH"));
     }
+    check_bucket_name(name)?;
     Ok(Bucket { provider, name: name.to_owned(), account })
+}
+
+/// Reads `https://HOST/CONTAINER/KEY`, as Fabric and Azure's portal show an address.
+fn azure_url(host: &str, path: &str) -> Result<Address> {
+    let account = Account::of_host(host).ok_or_else(|| {
+        // What comes before an `@` may be a token.
+        unknown_host(host.rsplit('@').next().unwrap_or_default()).with_hint(
+            "write https://onelake.dfs.fabric.microsoft.com/WORKSPACE/ITEM/PATH or \
+             https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH; for other stores use s3:// or gs://",
+        )
+    })?;
+    let (name, key) = path.split_once('/').unwrap_or((path, ""));
+    let name = decode(name)?;
+    if account.domain == FABRIC_DOMAIN {
+        // Only in this form can a workspace's name have spaces.
+        check_bucket_name(&name.replace(' ', ""))?;
+    } else {
+        check_bucket_name(&name)?;
+    }
+    Ok(Address::Cloud(Bucket { provider: Provider::Azure, name, account: Some(account) }, decode(key)?))
+}
+
+fn unknown_host(host: &str) -> Error {
+    Error::config(format!("`{host}` is not the host of an Azure storage account or of OneLake"))
+}
+
+fn check_bucket_name(name: &str) -> Result<()> {
+    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-_.$".contains(c)) {
+        return Err(Error::config(format!("`{name}` is not the name of a bucket or container")).with_hint(
+            "for a OneLake workspace whose name has spaces, use its https:// address, or the GUIDs of the workspace and \
+             the item",
+        ));
+    }
+    Ok(())
 }
 
 fn decode(text: &str) -> Result<String> {

@@ -135,7 +135,9 @@ impl Settings {
 
     /// An empty value counts as unset.
     pub(super) fn set(&mut self, key: &str, value: &str) {
-        if let Some(key) = self.provider.canonical(key).filter(|_| !value.trim().is_empty()) {
+        if let Some(key) = self.provider.canonical(key)
+            && !value.trim().is_empty()
+        {
             self.values.insert(key, value.trim().to_owned());
         }
     }

@@ -11,9 +11,12 @@
 //! | `full` | and every later one that needs space fails as on a full disk |
 //! | `abort`, `abort-after` | ends the process before or after it takes effect, with no clean-up |
 //! | `hold` | waits until stdin gives a line or closes, so that a test can act in between |
+//!
+//! `hold:N:opens` and `hold:N:reads` wait in the same way, before a source opens a listed file or reads a piece of one.
+//! They count that on any store, and no other operation.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::{fmt, io};
 
 use async_trait::async_trait;
@@ -25,6 +28,8 @@ use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions, Result, UploadPart,
 };
+
+use super::Location;
 
 const VARIABLE: &str = "HW_TEST_FAULT";
 
@@ -52,9 +57,25 @@ struct Fault {
 
 pub(super) fn wrap(inner: Arc<dyn ObjectStore>) -> crate::Result<Arc<dyn ObjectStore>> {
     let Ok(text) = std::env::var(VARIABLE) else { return Ok(inner) };
+    if text.ends_with(":opens") || text.ends_with(":reads") {
+        return Ok(inner);
+    }
     let fault =
         Fault::parse(&text).ok_or_else(|| crate::Error::config(format!("{VARIABLE} is not KIND:N[:writes]")))?;
     Ok(Arc::new(Faulty { inner, fault }))
+}
+
+/// Counts one of a source's `opens` or `reads`, and waits if it is the one to hold.
+pub(crate) fn before_source(counted: &str, file: &Location) {
+    static FAULT: LazyLock<String> = LazyLock::new(|| std::env::var(VARIABLE).unwrap_or_default());
+    if !FAULT.ends_with(counted) {
+        return;
+    }
+    let number = OPERATIONS.fetch_add(1, Ordering::SeqCst) + 1;
+    if *FAULT == format!("hold:{number}:{counted}") {
+        eprintln!("injected fault Hold among the {counted} of {file}");
+        let _line = io::stdin().read_line(&mut String::new());
+    }
 }
 
 impl Fault {

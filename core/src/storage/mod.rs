@@ -6,9 +6,13 @@ mod cloud;
 #[cfg(feature = "cloud")]
 mod credentials;
 mod disk;
+mod errors;
 #[cfg(feature = "testing")]
-mod faults;
+pub(crate) mod faults;
 mod objects;
+#[cfg(feature = "cloud")]
+mod onelake;
+mod open_files;
 #[cfg(test)]
 mod tests;
 
@@ -19,11 +23,14 @@ use std::sync::{Arc, OnceLock};
 
 use object_store::ObjectStore;
 use object_store::path::Path;
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Handle;
 
+pub(crate) use errors::explain;
 pub use objects::{delete_all, if_found};
+pub use open_files::OpenFileShare;
 
 use self::address::{Address, Bucket};
+use crate::runtime::{LazyRuntime, Threads};
 use crate::{Error, Result};
 
 type Options = BTreeMap<String, String>;
@@ -201,16 +208,14 @@ impl Volume {
 /// The threads that talk to cloud stores. They are apart from those that decode, so that a busy or blocked reader
 /// cannot make a request time out.
 pub(crate) fn network() -> Result<&'static Handle> {
-    static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
-    let runtime = RUNTIME.get_or_init(|| {
-        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-        tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(threads)
-            .thread_name("highwater-network")
-            .enable_all()
-            .build()
+    static RUNTIME: LazyRuntime = LazyRuntime::new(|| Threads {
+        name: "highwater-network",
+        stack_bytes: 2 << 20,
+        workers: std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)),
+        // It looks up host names.
+        blocking: 1,
     });
-    runtime.as_ref().map(Runtime::handle).map_err(|error| Error::io(error).at("cannot start a thread"))
+    RUNTIME.handle()
 }
 
 impl fmt::Display for Location {

@@ -38,9 +38,13 @@ fn cloud_addresses_give_the_key_inside_the_bucket() {
         ("gs://bucket/x", "x"),
         ("az://container/x/y", "x/y"),
         ("abfss://space@onelake.dfs.fabric.microsoft.com/lake.Lakehouse/Tables/t", "lake.Lakehouse/Tables/t"),
+        ("https://onelake.dfs.fabric.microsoft.com/My%20Space/a%20b.Lakehouse/Files/%2520", "a b.Lakehouse/Files/%20"),
+        ("HTTPS://Acme.blob.core.windows.net/container", ""),
     ] {
         assert_eq!(parse(written).unwrap().path().as_ref(), key);
     }
+    let zone = parse("abfss://w@onelake.dfs.fabric.microsoft.com/item/a%20b").unwrap();
+    assert!(zone.is_same(&zone.resolve("https://onelake.dfs.fabric.microsoft.com/w/item/a%2520b").unwrap()));
     let table = parse("s3://bucket/table").unwrap();
     assert_eq!(table.join("a=1 2/f").path().as_ref(), "table/a=1 2/f");
     assert_eq!(table.resolve("s3://other/a%20b").unwrap().path().as_ref(), "a b");
@@ -48,8 +52,26 @@ fn cloud_addresses_give_the_key_inside_the_bucket() {
 
 #[test]
 fn credentials_in_an_address_are_refused_without_being_repeated() {
-    for written in ["s3://key:hun/ter2@bucket/x", "az://container/x?sv=1&sig=hunter2", "ftp://me:hunter2@host/x"] {
+    for written in [
+        "s3://key:hun/ter2@bucket/x",
+        "az://container/x?sv=1&sig=hunter2",
+        "ftp://me:hunter2@host/x",
+        "https://hunter2@host/x",
+        "https://onelake.dfs.fabric.microsoft.com/w/x?sv=1&sig=hunter2",
+    ] {
         assert!(!parse(written).unwrap_err().to_string().contains("ter2"));
+    }
+}
+
+#[test]
+fn only_a_host_of_azure_or_onelake_is_taken_for_one() {
+    for written in [
+        "https://example.invalid/a.csv",
+        "https://onelake.dfs.fabric.microsoft.com.example.invalid/w/x",
+        "abfss://c@example.invalid#.dfs.core.windows.net/x",
+        "s3://c@acme.dfs.core.windows.net/x",
+    ] {
+        assert!(parse(written).unwrap_err().message().contains("is not the host"), "{written}");
     }
 }
 

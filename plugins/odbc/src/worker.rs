@@ -121,7 +121,11 @@ pub(crate) fn not_retryable(error: &Error) -> Error {
 /// A driver call cannot always be interrupted, so it does not go to the runtime's pool, whose shutdown would wait.
 pub(crate) fn spawn(job: impl FnOnce() + Send + 'static) -> Result<()> {
     // Drivers are C code that assumes the stack of a main thread.
-    std::thread::Builder::new().name("odbc".to_owned()).stack_size(8 << 20).spawn(job)?;
+    std::thread::Builder::new()
+        .name("odbc".to_owned())
+        .stack_size(8 << 20)
+        .spawn(job)
+        .map_err(highwater_core::os_limits::no_thread)?;
     Ok(())
 }
 

@@ -30,7 +30,8 @@ impl SqlEngine for DataFusion {
 /// pages that are touched take memory.
 fn on_large_stack<T: Send>(sql: &str, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let outcome = std::thread::scope(|scope| {
-        let worker = std::thread::Builder::new().stack_size(128 << 20).spawn_scoped(scope, work)?;
+        let worker = std::thread::Builder::new().stack_size(128 << 20).spawn_scoped(scope, work);
+        let worker = worker.map_err(highwater_core::os_limits::no_thread)?;
         worker.join().map_err(|_| Error::internal("DataFusion failed to plan it"))?
     });
     outcome.map_err(|error| in_expression(error, sql))

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 use highwater_core::arrow::array::{RecordBatch, RecordBatchOptions, StringArray};
+use highwater_core::arrow::compute::max;
 use highwater_core::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use highwater_core::config::PluginConfig;
 use highwater_core::files::{FileInfo, FileOptions, FileSet};
 use highwater_core::registry::Plugin;
 use highwater_core::source::{Chunk, ChunkStream, Plan, PlanRequest, ReadRequest, Source, Split, Tracking};
-use highwater_core::watermark::Window;
+use highwater_core::watermark::{Mark, Window};
 use highwater_core::{Context, Error, ErrorKind, Result, async_trait, inventory, types};
 use highwater_formats::{Reader, Scan};
 use schemars::JsonSchema;
@@ -53,6 +54,14 @@ struct ParquetSource {
     hive_partitions: bool,
 }
 
+/// What a file's footer gave.
+struct PlannedFile {
+    schema: SchemaRef,
+    splits: Vec<Split>,
+    /// No watermark in the file is above this. `None` if its statistics do not prove one.
+    highest: Option<Mark>,
+}
+
 /// The data of a split. A split without any is a whole file.
 #[derive(Serialize, Deserialize)]
 struct Piece {
@@ -66,13 +75,21 @@ impl Source for ParquetSource {
     async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<Plan> {
         let (mut plan, unread) = self.files.plan(ctx, request).await?;
         refuse_delta_files(&self.files, &unread).await?;
-        let planned = futures::stream::iter(unread).map(|file| self.plan_file(ctx, request, file));
+        let planned = futures::stream::iter(unread.clone()).map(|file| self.plan_file(ctx, request, file));
         let mut planned = planned.buffered(FOOTERS_AT_ONCE);
-        while let Some((schema, splits)) = planned.try_next().await? {
+        let mut highest = Some(Mark::MIN);
+        while let Some(file) = planned.try_next().await? {
             if plan.schema.fields().is_empty() {
-                plan.schema = schema;
+                plan.schema = file.schema;
             }
-            plan.splits.extend(splits);
+            plan.splits.extend(file.splits);
+            highest = highest.zip(file.highest).map(|(so_far, here)| so_far.max(here));
+        }
+        // It tells the engine something only if it lies behind the window, which is rare enough to list the files again.
+        let after = request.window.as_ref().and_then(|window| window.after);
+        let is_behind = highest.is_some_and(|highest| highest > Mark::MIN && Some(highest) <= after);
+        if is_behind && self.has_only(ctx, &unread).await? {
+            plan.highest = highest;
         }
         Ok(plan)
     }
@@ -104,10 +121,18 @@ impl Source for ParquetSource {
 }
 
 impl ParquetSource {
+    /// Whether the source has no files but these: none that the ledger passed over, and none that waits for `min_age`.
+    async fn has_only(&self, ctx: &Context, files: &[FileInfo]) -> Result<bool> {
+        let mut plan = Plan::new(self.files.identity());
+        let listed = self.files.list_for(ctx, &mut plan).await?;
+        let is_same = listed.iter().map(|file| &file.version).eq(files.iter().map(|file| &file.version));
+        Ok(is_same && plan.waiting.is_empty())
+    }
+
     async fn open(&self, ctx: &Context, file: &FileInfo) -> Result<Reader> {
         ctx.check_cancelled()?;
         let location = self.files.file(file);
-        match Reader::open(&location, file.size).await {
+        match Reader::open_listed(&location, file).await {
             // `.parquet.gz` often names only the codec of the pages, so the file is first tried as it is.
             Err(error) if error.kind() == ErrorKind::Data && self.files.is_compressed(ctx, file).await? => {
                 let mut plain = tempfile::tempfile()?;
@@ -131,7 +156,7 @@ impl ParquetSource {
         (Arc::new(Schema::new(fields)), constants)
     }
 
-    async fn plan_file(&self, ctx: &Context, request: &PlanRequest, file: FileInfo) -> Result<(SchemaRef, Vec<Split>)> {
+    async fn plan_file(&self, ctx: &Context, request: &PlanRequest, file: FileInfo) -> Result<PlannedFile> {
         let reader = self.open(ctx, &file).await?;
         let leaves = reader.leaves();
         if leaves.len() > types::MAX_COLUMNS || leaves.iter().any(|leaf| leaf.path.len() > types::MAX_DEPTH) {
@@ -139,7 +164,10 @@ impl ParquetSource {
             return Err(Error::data(format!("it has more than {columns} columns or {depth} levels")).at(&file.name));
         }
         let whole = request.whole_files || file.is_compressed();
-        let wanted = request.window.as_ref().filter(|_| !whole).and_then(|window| in_window(&reader, window));
+        let wanted = match &request.window {
+            Some(window) if !whole => in_window(&reader, window),
+            _ => None,
+        };
 
         let mut pieces: Vec<(Piece, u64)> = Vec::new();
         let mut end = 0;
@@ -161,15 +189,35 @@ impl ParquetSource {
         let splits = splits.map(|(piece, bytes)| {
             Split::of_file(&file, piece.rows.start).with_first_row(piece.rows.start).with_bytes(*bytes).with_data(piece)
         });
-        Ok((self.columns(&file, &reader).0, splits.collect::<Result<_>>()?))
+        Ok(PlannedFile {
+            schema: self.columns(&file, &reader).0,
+            splits: splits.collect::<Result<_>>()?,
+            highest: request.window.as_ref().and_then(|window| highest_watermark(&reader, window)),
+        })
     }
 }
 
 /// `None` if the file does not store the watermark's column.
-fn in_window(reader: &Reader, window: &Window) -> Option<Vec<bool>> {
+fn watermark_leaf(reader: &Reader, window: &Window) -> Option<usize> {
     let field = types::field(reader.schema(), window.column.as_deref()?)?;
-    let leaf = reader.leaves().iter().position(|leaf| Arc::ptr_eq(&leaf.field, &field))?;
-    Some(reader.row_groups_in_window(leaf, window))
+    reader.leaves().iter().position(|leaf| Arc::ptr_eq(&leaf.field, &field))
+}
+
+fn in_window(reader: &Reader, window: &Window) -> Option<Vec<bool>> {
+    Some(reader.row_groups_in_window(watermark_leaf(reader, window)?, window))
+}
+
+/// A watermark that no row of the file is above, if its statistics prove one. It is `Mark::MIN` for a file without rows.
+fn highest_watermark(reader: &Reader, window: &Window) -> Option<Mark> {
+    if reader.rows() == 0 {
+        return Some(Mark::MIN);
+    }
+    let maxima = reader.bounds(watermark_leaf(reader, window)?).max;
+    let highest = max(&window.codec(maxima.data_type()).ok()?.decode(&maxima).ok()?)?;
+    // A row group may reach above it if it has no bound, or if the column's order is not the watermark's.
+    let mut above = window.clone();
+    (above.after, above.through) = (Some(highest), None);
+    if above.may_overlap(&maxima, &maxima).contains(&true) { None } else { Some(highest) }
 }
 
 fn with_constants(batch: &RecordBatch, schema: &SchemaRef, constants: &[Option<String>]) -> Result<RecordBatch> {
@@ -200,6 +248,30 @@ mod tests {
         let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(properties)).unwrap();
         writer.write(&batch).unwrap();
         writer.close().unwrap();
+    }
+
+    #[tokio::test]
+    async fn the_plan_has_a_highest_watermark_only_if_every_row_is_known_to_be_behind_the_window() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = PluginConfig::new("parquet").with("path", folder.path().to_str());
+        let highest = async |config: &PluginConfig| {
+            let mut window = Window::default();
+            (window.column, window.watermark_type, window.after) = (Some("n".into()), Some("long".into()), Some(10));
+            let mut request = PlanRequest::default();
+            (request.tracking, request.window) = (Tracking::Watermark, Some(window));
+            registry::source(config).unwrap().plan(&Context::default(), &request).await.unwrap().highest
+        };
+        write(&folder.path().join("a.parquet"), vec![Some(1), Some(7), Some(3)]);
+        write(&folder.path().join("empty.parquet"), Vec::new());
+        assert_eq!(highest(&config).await, Some(7));
+        let old = std::fs::File::open(folder.path().join("a.parquet")).unwrap();
+        old.set_modified(std::time::UNIX_EPOCH).unwrap();
+        assert_eq!(highest(&config.clone().with("min_age", "1h")).await, None);
+
+        for unknown_or_ahead in [None, Some(11)] {
+            write(&folder.path().join("b.parquet"), vec![Some(2), Some(2), unknown_or_ahead]);
+            assert_eq!(highest(&config).await, None);
+        }
     }
 
     #[tokio::test]

@@ -1,4 +1,4 @@
-//! Throwaway S3 and Azure servers on loopback.
+//! Throwaway S3, Azure and OneLake servers on loopback.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -72,6 +72,16 @@ impl Server {
             "azure_storage_account_name": AZURE_ACCOUNT,
             "azure_storage_account_key": AZURE_KEY,
         });
+        server
+    }
+
+    /// A stand-in for OneLake, whose workspaces are the folders in `folder`. Its `url` is a lakehouse in `sales`.
+    pub fn onelake(folder: &std::path::Path) -> Self {
+        let (mut command, token) = (super::python(), "not-a-real-token");
+        command.args(["-c", include_str!("onelake.py")]).arg(folder).arg(token);
+        let url = "abfss://sales@onelake.dfs.fabric.microsoft.com/shop.Lakehouse";
+        let (mut server, endpoint) = Self::start(&mut command, url);
+        server.options = json!({"azure_storage_endpoint": endpoint, "azure_storage_token": token});
         server
     }
 

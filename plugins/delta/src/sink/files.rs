@@ -7,7 +7,7 @@ use highwater_core::arrow::array::{ArrayRef, RecordBatch};
 use highwater_core::arrow::compute::interleave_record_batch;
 use highwater_core::arrow::datatypes::{Schema, SchemaRef};
 use highwater_core::arrow::row::{RowConverter, SortField};
-use highwater_core::storage::delete_all;
+use highwater_core::storage::{OpenFileShare, delete_all};
 use highwater_core::{Context, Result};
 use highwater_formats::{Summary, Writer};
 
@@ -17,6 +17,13 @@ use crate::bounds::OWN_STATS_TAG;
 use crate::log::{CONCURRENT_REQUESTS, DataFile, Table, now_millis};
 use crate::partition::{self, PartitionValues};
 use crate::schema::{relabel, same_name};
+
+highwater_core::warning_codes! {
+    /// A run wrote many small files to a Delta target, since its rows are spread over many partitions.
+    SMALL_FILES = "delta_small_files";
+    /// A partition column of a Delta target holds empty text, which most readers take for NULL.
+    EMPTY_PARTITION_VALUE = "delta_empty_partition_value";
+}
 
 /// A file is closed once it has this size.
 const FILE_BYTES: u64 = 128 << 20;
@@ -72,6 +79,7 @@ struct Partition {
 pub(super) struct Files {
     table: Table,
     ctx: Context,
+    share: OpenFileShare,
     prefix: &'static str,
     indexed: usize,
     keys: Vec<PartitionColumn>,
@@ -109,6 +117,7 @@ impl Files {
         Ok(Self {
             table: table.clone(),
             ctx: ctx.clone(),
+            share: OpenFileShare::new(ctx),
             prefix,
             indexed: stats::indexed_columns(&definition.metadata),
             converter: RowConverter::new(key_types.collect())?,
@@ -148,11 +157,23 @@ impl Files {
         self.held_bytes += stored.get_array_memory_size() + batch.num_rows() * size_of::<(usize, usize)>();
         self.held.push(stored);
         if self.held_bytes > self.ctx.memory_per_call() / 2 {
-            let uploads = self.ctx.memory_per_call() / 2 / UPLOAD_BYTES;
-            self.drain(if self.table.root().local_path().is_some() { MOST_OPEN } else { uploads.clamp(1, MOST_OPEN) })
-                .await?;
+            self.drain(self.files_to_keep_open()).await?;
         }
         Ok(())
+    }
+
+    /// How many files may stay open from one drain to the next.
+    fn files_to_keep_open(&self) -> usize {
+        let by_memory = match self.table.root().local_path() {
+            Some(_) => MOST_OPEN,
+            None => (self.ctx.memory_per_call() / 2 / UPLOAD_BYTES).clamp(1, MOST_OPEN),
+        };
+        by_memory.min(self.share.files().saturating_sub(self.files_to_close_at_once()))
+    }
+
+    /// Those that wait to be closed together are open too.
+    fn files_to_close_at_once(&self) -> usize {
+        (self.share.files() / 4).clamp(1, CONCURRENT_REQUESTS)
     }
 
     /// Closes every file, and describes them.
@@ -167,9 +188,11 @@ impl Files {
         let bytes: u64 = self.done.iter().filter_map(|file| file.size).sum();
         let files = self.done.len();
         if files > MANY_FILES.max(4 * self.partitions.len()) && bytes / (files as u64) < SMALL_FILE_BYTES {
-            self.ctx.warn(
-                "the rows are spread over too many partitions for `runtime.memory`, so each gets many small files; raise \
-                 it or partition by fewer values, and compact the table with `highwater maintain`",
+            self.ctx.warn_as(
+                SMALL_FILES,
+                "the rows are spread over too many partitions for `runtime.memory` or the limit on open files, so each \
+                 gets many small files; raise it or partition by fewer values, and compact the table with `highwater \
+                 maintain`",
             );
         }
     }
@@ -192,9 +215,10 @@ impl Files {
             let text = index.map_or(Ok(None), |index| partition::format(batch.column(index), row));
             let text = text.map_err(|error| error.at(format!("partition column `{name}`")))?;
             if text.as_deref() == Some("") {
-                self.ctx.warn(format!(
-                    "the partition column `{name}` holds empty text, which most Delta readers take for NULL"
-                ));
+                self.ctx.warn_as(
+                    EMPTY_PARTITION_VALUE,
+                    format!("the partition column `{name}` holds empty text, which most Delta readers take for NULL"),
+                );
             }
             values.push((physical_name.clone(), text));
         }
@@ -220,7 +244,7 @@ impl Files {
             if rank >= keep_open {
                 closing.push(index);
                 closing_bytes += writer.buffered_bytes();
-                if closing.len() == CONCURRENT_REQUESTS || closing_bytes > self.ctx.memory_per_call() / 8 {
+                if closing.len() >= self.files_to_close_at_once() || closing_bytes > self.ctx.memory_per_call() / 8 {
                     self.close(&std::mem::take(&mut closing)).await?;
                     closing_bytes = 0;
                 }

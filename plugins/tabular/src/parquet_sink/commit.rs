@@ -13,7 +13,7 @@ use highwater_core::{Context, Error, Result};
 use super::folder::{Folder, REQUESTS_AT_ONCE, STAGED, attachment_path, commit_path, data_path, staged_path};
 use super::record::{FORMAT, PipelineState, Record, StagedFile, encode_schema};
 use super::view::{ATTEMPTS, Log, Snapshot, View};
-use super::{new_id, upkeep};
+use super::{RECORDS_NOT_DELETED, new_id, upkeep};
 
 pub(super) async fn commit(ctx: &Context, folder: &Folder, commit: &Commit) -> Result<()> {
     let seen: Snapshot = serde_json::from_value(commit.target.snapshot.clone()).map_err(Error::internal)?;
@@ -38,7 +38,9 @@ pub(super) async fn commit(ctx: &Context, folder: &Folder, commit: &Commit) -> R
         if let Some(reason) = conflict(commit, &seen, &view) {
             return Err(Error::conflict(format!("{}: {reason}", folder.0)).with_hint("run again"));
         }
-        if let Some(path) = view.data_files.foreign.first().filter(|_| commit.kind != WriteKind::Append) {
+        if commit.kind != WriteKind::Append
+            && let Some(path) = view.data_files.foreign.first()
+        {
             return Err(folder.refuse_overwrite(path));
         }
         let record = next_record(commit, &seen, &view, &id, add.clone())?;
@@ -53,7 +55,7 @@ pub(super) async fn commit(ctx: &Context, folder: &Folder, commit: &Commit) -> R
                 .with_hint("run with `--full-refresh`"));
         }
         if let Err(error) = upkeep::drop_old_records(folder, &view.log, &record).await {
-            ctx.warn(format!("old commit records could not be deleted: {}", error.message()));
+            ctx.warn_as(RECORDS_NOT_DELETED, format!("old commit records could not be deleted: {}", error.message()));
         }
         return Ok(());
     }

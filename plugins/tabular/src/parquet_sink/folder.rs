@@ -11,6 +11,7 @@
 //! ```
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -36,7 +37,7 @@ pub(super) fn commit_path(number: u64, extension: &str) -> String {
 /// The number and extension in a [`commit_path`].
 pub(super) fn parse_commit_path(path: &str) -> Option<(u64, &str)> {
     let (number, extension) = path.strip_prefix(COMMITS)?.strip_prefix('/')?.split_once('.')?;
-    Some((number.parse().ok().filter(|_| number.len() == 20)?, extension))
+    if number.len() == 20 { Some((number.parse().ok()?, extension)) } else { None }
 }
 
 pub(super) fn staged_path(id: &str) -> String {
@@ -60,7 +61,8 @@ pub(super) fn commit_of(path: &str) -> Option<u64> {
     let mut names = path.rsplit('/');
     let (commit, id) = names.next()?.strip_prefix("part-")?.strip_suffix(".parquet")?.split_once('-')?;
     let is_id = id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    commit.parse().ok().filter(|_| commit.len() == 10 && is_id && names.all(|folder| folder.contains('=')))
+    let is_in_partition = names.all(|folder| folder.contains('='));
+    if commit.len() == 10 && is_id && is_in_partition { commit.parse().ok() } else { None }
 }
 
 /// Whether a reader of the folder takes this file.
@@ -161,8 +163,14 @@ impl Folder {
             paths.iter().flat_map(|path| std::path::Path::new(path).ancestors().skip(1)).collect();
         for folder in folders.into_iter().rev() {
             let removed = !folder.as_os_str().is_empty() && std::fs::remove_dir(root.join(folder)).is_ok();
-            if !removed && let Ok(folder) = std::fs::File::open(root.join(folder)) {
-                folder.sync_all()?;
+            if removed {
+                continue;
+            }
+            match std::fs::File::open(root.join(folder)) {
+                Ok(folder) => folder.sync_all()?,
+                // Another run may have removed it, and not every system lets a folder be opened.
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {}
+                Err(error) => return Err(Error::from(error).at(&self.0)),
             }
         }
         Ok(())

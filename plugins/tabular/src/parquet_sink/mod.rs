@@ -27,6 +27,13 @@ use record::{Record, StagedFile};
 use stage::Partitioning;
 use view::{Snapshot, View};
 
+highwater_core::warning_codes! {
+    /// A Parquet target keeps the partition columns that it has, which are not those of `target.partition_by`.
+    PARTITIONING_KEPT = "parquet_partitioning_kept";
+    /// A Parquet target's commit landed, but its old commit records could not be deleted.
+    RECORDS_NOT_DELETED = "parquet_records_not_deleted";
+}
+
 inventory::submit! {
     Plugin::sink::<Options>("parquet", "A folder of Parquet files", build)
         .with_example("type: parquet\npath: lake/orders\npartition_by: [country]\n")
@@ -64,10 +71,13 @@ impl Sink for ParquetSink {
         let (record, state) = (view.record.as_ref(), view.state(pipeline));
         let partition_by = record.map_or(&self.partition_by, |record| &record.partition_by).clone();
         if !self.partition_by.is_empty() && partition_by != self.partition_by {
-            ctx.warn(format!(
-                "the target is partitioned by [{}]; `target.partition_by` takes effect only with `--full-refresh`",
-                partition_by.join(", ")
-            ));
+            ctx.warn_as(
+                PARTITIONING_KEPT,
+                format!(
+                    "the target is partitioned by [{}]; `target.partition_by` takes effect only with `--full-refresh`",
+                    partition_by.join(", ")
+                ),
+            );
         }
 
         let mut target = Target::default();
@@ -78,7 +88,9 @@ impl Sink for ParquetSink {
         target.state = state.map(|state| state.document.clone().into());
         // A pipeline that never wrote here loses nothing when the folder is emptied.
         let concerned = state.is_some() || record.is_none();
-        target.fault = view.fault.clone().filter(|_| concerned).or_else(|| state?.fault.clone());
+        if concerned {
+            target.fault = view.fault.clone().or_else(|| state?.fault.clone());
+        }
         target.other_pipelines = record
             .iter()
             .flat_map(|record| record.pipelines.keys())
@@ -100,7 +112,9 @@ impl Sink for ParquetSink {
     async fn stage(&self, ctx: &Context, request: &StageRequest, batches: BatchStream) -> Result<Receipt> {
         let seen = Snapshot::deserialize(&request.snapshot).map_err(Error::internal)?;
         // The commit would refuse these too, but only after the whole source was read.
-        if let Some(path) = seen.foreign_file.as_ref().filter(|_| request.kind != WriteKind::Append) {
+        if request.kind != WriteKind::Append
+            && let Some(path) = &seen.foreign_file
+        {
             return Err(self.folder.refuse_overwrite(path));
         }
         record::encode_schema(&request.schema)?;

@@ -10,6 +10,7 @@ use highwater_core::arrow::datatypes::{DataType, Schema, SchemaRef};
 use highwater_core::arrow::row::{RowConverter, SortField};
 use highwater_core::arrow::util::display::{ArrayFormatter, FormatOptions};
 use highwater_core::sink::BatchStream;
+use highwater_core::storage::OpenFileShare;
 use highwater_core::{Context, Error, Result, types};
 use highwater_formats::Writer;
 
@@ -108,6 +109,7 @@ struct Stager<'a> {
     partitions: BTreeMap<String, Partition>,
     /// The partitions that have a writer, the one that was written longest ago first.
     open: Vec<String>,
+    share: OpenFileShare,
     files: Vec<StagedFile>,
 }
 
@@ -120,7 +122,14 @@ pub(super) async fn stage(
     batches: BatchStream,
 ) -> Result<Vec<StagedFile>> {
     let schema = Arc::new(schema.project(&partitioning.stored)?);
-    let mut stager = Stager { folder, schema, partitions: BTreeMap::new(), open: Vec::new(), files: Vec::new() };
+    let mut stager = Stager {
+        folder,
+        schema,
+        partitions: BTreeMap::new(),
+        open: Vec::new(),
+        share: OpenFileShare::new(ctx),
+        files: Vec::new(),
+    };
     let Err(error) = stager.run(ctx, partitioning, batches).await else { return Ok(stager.files) };
     for writer in stager.partitions.into_values().filter_map(|partition| partition.writer) {
         writer.abort().await;
@@ -172,7 +181,7 @@ impl Stager<'_> {
             return Ok(());
         }
         self.open.retain(|open| open != name);
-        if self.open.len() >= MOST_OPEN_FILES {
+        while self.open.len() >= self.share.files().min(MOST_OPEN_FILES) {
             self.close(&self.open[0].clone()).await?;
         }
         self.open.push(name.to_owned());
