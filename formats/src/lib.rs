@@ -4,8 +4,11 @@
 //! the footer's statistics, and streams the columns, row groups or single rows that a [`Scan`] names. [`remove_rows`]
 //! copies a file without some of its rows, and leaves the pages that it does not touch encoded as they are.
 
+mod calendar;
 mod encode;
+mod footer;
 mod format;
+mod in_memory;
 mod input;
 mod leaves;
 mod output;
@@ -17,7 +20,7 @@ mod summary;
 mod tests;
 mod writer;
 
-pub use format::nesting::check_nesting;
+pub use in_memory::read_in_memory;
 pub use leaves::Leaf;
 pub use reader::{Bounds, Reader, Scan};
 pub use remove::remove_rows;

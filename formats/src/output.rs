@@ -104,18 +104,29 @@ impl LocalOutput {
     fn finish(mut self) -> io::Result<()> {
         self.file.sync_all()?;
         self.hints.release(&self.file);
-        // Another writer may have made any of the folders and not synced it yet. Syncing a clean folder is cheap.
-        // Some folders cannot be opened or synced, such as those we may only pass through, and we made none of those.
-        for (depth, folder) in self.path.ancestors().skip(1).enumerate().filter(|_| cfg!(unix)) {
-            match File::open(folder).and_then(|folder| folder.sync_all()) {
-                Err(error) if depth == 0 && error.kind() != io::ErrorKind::InvalidInput => return Err(error),
-                Err(_) => break,
-                Ok(()) => {}
-            }
+        if cfg!(unix) {
+            sync_folders(&self.path)?;
         }
         self.finished = true;
         Ok(())
     }
+}
+
+/// Syncs the folders that lead to `file`. Another writer may have made any of them and not synced it yet, and syncing a
+/// clean folder is cheap.
+fn sync_folders(file: &std::path::Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    for (depth, folder) in file.ancestors().skip(1).enumerate() {
+        let Err(error) = File::open(folder).and_then(|folder| folder.sync_all()) else { continue };
+        return match error.kind() {
+            // The file system does not sync folders.
+            InvalidInput => Ok(()),
+            // A folder that we may only pass through is none that we made.
+            PermissionDenied | ReadOnlyFilesystem | Unsupported if depth > 0 => Ok(()),
+            _ => Err(error),
+        };
+    }
+    Ok(())
 }
 
 impl Drop for LocalOutput {

@@ -4,24 +4,24 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use highwater_core::arrow::array::{Array, ArrayRef, UInt64Array};
-use highwater_core::arrow::datatypes::{DataType, Fields, Schema, SchemaRef, TimeUnit};
+use highwater_core::arrow::array::{Array, ArrayRef, UInt64Array, new_null_array};
+use highwater_core::arrow::datatypes::{DataType, SchemaRef};
 use highwater_core::files::FileInfo;
 use highwater_core::sink::BatchStream;
 use highwater_core::storage::Location;
 use highwater_core::watermark::Window;
 use highwater_core::{Error, Result};
 use parquet::arrow::arrow_reader::{
-    ArrowReaderBuilder, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+    ArrowReaderBuilder, ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask, parquet_to_arrow_schema};
-use parquet::basic::Type as PhysicalType;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::file::metadata::ParquetMetaData;
 
+use super::calendar::LegacyCalendar;
+use super::footer;
 use super::format::file::MAGIC;
-use super::format::nesting::check_nesting;
 use super::input::{Input, Listed, damaged, read_error};
-use super::leaves::{Leaf, leaves, with_leaf_types};
+use super::leaves::{Leaf, leaves};
 use super::summary::row_group_bounds;
 
 /// So much of a file's end is read in the hope that it holds the whole footer.
@@ -36,6 +36,7 @@ pub struct Reader {
     pub(super) input: Input,
     metadata: ArrowReaderMetadata,
     leaves: Arc<[Leaf]>,
+    pub(super) calendar: Option<Arc<LegacyCalendar>>,
     listed: Option<Arc<Listed>>,
 }
 
@@ -85,11 +86,10 @@ impl Reader {
     }
 
     async fn new(input: Input, size: u64, name: &str) -> Result<Self> {
-        let footer = read_footer(&input, size).await?;
-        let metadata = catch_unwind(AssertUnwindSafe(|| decode_footer(&footer, size)))
-            .unwrap_or_else(|_| Err(damaged("its footer is damaged")))?;
-        let leaves = leaves(metadata.schema().fields()).into();
-        Ok(Self { name: name.into(), input, metadata, leaves, listed: None })
+        let metadata = footer::decode(&read_footer(&input, size).await?, size)?;
+        let leaves: Arc<[Leaf]> = leaves(metadata.schema().fields()).into();
+        let calendar = LegacyCalendar::of(metadata.metadata().file_metadata(), &leaves).map(Arc::new);
+        Ok(Self { name: name.into(), input, metadata, leaves, calendar, listed: None })
     }
 
     /// The columns in their plain Arrow types, never dictionaries or views. Fields carry `PARQUET:field_id`, and INT96
@@ -125,7 +125,14 @@ impl Reader {
 
     /// The statistics of a leaf.
     pub fn bounds(&self, leaf: usize) -> Bounds {
-        row_group_bounds(self.metadata(), leaf, &self.leaves[leaf].field)
+        let mut bounds = row_group_bounds(self.metadata(), leaf, &self.leaves[leaf].field);
+        if let Some(calendar) = &self.calendar {
+            for end in [&mut bounds.min, &mut bounds.max] {
+                *end =
+                    calendar.trusted_bounds(leaf, end).unwrap_or_else(|_| new_null_array(end.data_type(), end.len()));
+            }
+        }
+        bounds
     }
 
     /// For each row group, whether it may hold a row of the window or a NULL watermark. `leaf` holds the watermark.
@@ -137,8 +144,14 @@ impl Reader {
     }
 
     /// Streams rows in the file's order. A local file is read page by page, right in the stream.
+    ///
+    /// Dates and timestamps are in the proleptic Gregorian calendar, also where Spark stored them in its legacy one.
     pub fn read(&self, scan: Scan<'_>) -> Result<BatchStream> {
-        let batches = self.start(scan).map_err(|error| error.at(&self.name))?;
+        let mut batches = self.start(scan).map_err(|error| error.at(&self.name))?;
+        if let Some(calendar) = self.calendar.as_deref() {
+            let calendar = scan.leaves.map_or_else(|| calendar.clone(), |leaves| calendar.project(leaves));
+            batches = batches.map(move |batch| calendar.convert(&batch?)).boxed();
+        }
         // The decoder has assertions that damaged pages can reach, and it stops in silence if the pages end early.
         let batches = AssertUnwindSafe(batches).catch_unwind();
         let counted = futures::stream::try_unfold((batches, self.rows_of(scan)?), async |(mut batches, left)| {
@@ -264,55 +277,4 @@ async fn read_footer(input: &Input, size: u64) -> Result<bytes::Bytes> {
         None if length as u64 + 12 <= size => input.read(size - 8 - length as u64..size).await,
         None => Err(damaged("its footer is longer than the file")),
     }
-}
-
-fn decode_footer(tail: &[u8], size: u64) -> Result<ArrowReaderMetadata> {
-    check_nesting(tail)?;
-    let footer = &tail[..tail.len() - 8];
-    let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(footer).map_err(read_error)?);
-    check_layout(&metadata, size)?;
-    let plain = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let read = ArrowReaderMetadata::try_new(metadata.clone(), plain).map_err(read_error)?;
-
-    let file = metadata.file_metadata();
-    let columns = file.schema_descr().columns();
-    if leaves(read.schema().fields()).len() != columns.len() {
-        return Err(damaged("its columns do not match its schema"));
-    }
-    // Parquet has no type for seconds, durations or dates in milliseconds, so only the embedded Arrow schema tells.
-    let hinted = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata());
-    let hinted = hinted.map(|schema| leaves(schema.fields())).unwrap_or_default();
-    let mut stored = columns.iter().enumerate();
-    let mut retype = |plain: &DataType| match stored.next() {
-        Some((_, column)) if column.physical_type() == PhysicalType::INT96 => {
-            DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
-        }
-        Some((index, _)) => match (plain, hinted.get(index).map(|leaf| leaf.field.data_type())) {
-            (DataType::Int64, Some(hint @ (DataType::Timestamp(..) | DataType::Date64 | DataType::Duration(_)))) => {
-                hint.clone()
-            }
-            _ => plain.clone(),
-        },
-        None => plain.clone(),
-    };
-    let fields: Fields = read.schema().fields().iter().map(|field| with_leaf_types(field, &mut retype)).collect();
-    if &fields == read.schema().fields() {
-        return Ok(read);
-    }
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-    ArrowReaderMetadata::try_new(metadata, options).map_err(read_error)
-}
-
-fn check_layout(metadata: &ParquetMetaData, size: u64) -> Result<()> {
-    let mut rows = Some(0_i64);
-    for group in metadata.row_groups() {
-        rows = rows.filter(|_| group.num_rows() >= 0).and_then(|rows| rows.checked_add(group.num_rows()));
-        for chunk in group.columns() {
-            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
-            if start < 0 || chunk.compressed_size() < 0 || start as u64 + chunk.compressed_size() as u64 > size {
-                return Err(damaged("a column lies outside the file"));
-            }
-        }
-    }
-    if rows == Some(metadata.file_metadata().num_rows()) { Ok(()) } else { Err(damaged("its row counts disagree")) }
 }

@@ -77,10 +77,11 @@ pub(super) fn row_group_bounds(metadata: &ParquetMetaData, leaf: usize, field: &
     let trusted =
         column.physical_type() != PhysicalType::INT96 && !groups.iter().filter_map(statistics).any(misordered);
     let convert = std::panic::AssertUnwindSafe(|| {
-        let converter = StatisticsConverter::from_column_index(leaf, field, schema).ok().filter(|_| trusted)?;
+        let converter = StatisticsConverter::from_column_index(leaf, field, schema).ok()?;
         Some((converter.row_group_mins(groups).ok()?, converter.row_group_maxes(groups).ok()?))
     });
+    let converted = if trusted { std::panic::catch_unwind(convert).ok().flatten() } else { None };
     let unknown = || new_null_array(field.data_type(), groups.len());
-    let (min, max) = std::panic::catch_unwind(convert).ok().flatten().unwrap_or_else(|| (unknown(), unknown()));
+    let (min, max) = converted.unwrap_or_else(|| (unknown(), unknown()));
     Bounds { min, max, nulls }
 }

@@ -18,6 +18,8 @@ mod delta;
 #[cfg(all(feature = "delta", feature = "delta-cdf", feature = "jsonfile", feature = "sql"))]
 mod delta_cdf;
 #[cfg(feature = "default")]
+mod delta_protocol;
+#[cfg(feature = "default")]
 mod docs;
 mod expressions;
 mod faults;

@@ -128,7 +128,10 @@ impl Dictionary {
         let (slots, starts, page) = (self.slots.as_slice(), self.starts.as_slice(), self.bytes.as_slice());
         let short_value = |pair: &[i32]| {
             let (start, length) = (pair[0] as u32 as usize, (pair[1] - pair[0]) as u32 as usize);
-            let value = bytes.get(start..start + 8 * WORDS).filter(|_| length <= 8 * WORDS)?;
+            if length > 8 * WORDS {
+                return None;
+            }
+            let value = bytes.get(start..start + 8 * WORDS)?;
             let (value, masks) = (words::<WORDS>(value), masks::<WORDS>(length));
             Some((length, masks, std::array::from_fn::<u64, WORDS, _>(|word| value[word] & masks[word])))
         };

@@ -200,7 +200,9 @@ fn text_range<'a>(offsets: &[i32], bytes: &'a [u8]) -> Option<[&'a [u8]; 2]> {
     let (mut shared, mut shared_masks, mut start, mut low, mut high) = summarise(range);
     for pair in offsets.windows(2) {
         let (at, length) = (pair[0] as u32 as usize, (pair[1] - pair[0]) as u32 as usize);
-        if let Some(window) = bytes.get(at..at + SHORT_TEXT).filter(|_| length >= shared) {
+        if length >= shared
+            && let Some(window) = bytes.get(at..at + SHORT_TEXT)
+        {
             let first: [u64; 3] = words(window);
             let different = (0..3).fold(0, |all, word| all | (first[word] & shared_masks[word] ^ start[word]));
             let key = (words::<1>(&window[shared..])[0] & masks::<1>(length - shared)[0]).swap_bytes();

@@ -5,6 +5,7 @@
 pub(super) mod chunk;
 pub(super) mod extremes;
 pub(super) mod file;
+pub(super) mod foreign_field;
 pub(super) mod header;
 pub(super) mod hybrid;
 pub(super) mod nesting;

@@ -98,7 +98,7 @@ impl Compressor {
             }
         };
         let is_wide = values.is_some_and(|(_, layout)| layout == Layout::Fixed(8));
-        let splits = (0..=4).filter(|_| is_wide).map(|low| Method::Split { low }).collect();
+        let splits = if is_wide { (0..=4).map(|low| Method::Split { low }).collect() } else { Vec::new() };
         let quickest = [vec![Method::Stored], splits, probes].into_iter().find_map(|methods| {
             let sizes = methods.into_iter().map(|method| (method, self.run(method, sample, values).len()));
             sizes.min_by_key(|(_, size)| *size).filter(|(_, size)| *size <= allowed)

@@ -92,9 +92,13 @@ struct FileEditor<'a> {
 
 impl<'a> FileEditor<'a> {
     fn new(reader: &'a Reader) -> Option<Self> {
+        // Copied pages would keep the legacy calendar, and so would the statistics that a catalogue takes from them.
+        if reader.calendar.is_some() {
+            return None;
+        }
         let (groups, schema) = (reader.metadata().row_groups(), reader.metadata().file_metadata().schema_descr());
         let is_usual = |chunk: &ColumnChunkMetaData| {
-            let in_order = chunk.dictionary_page_offset().is_none_or(|at| at > 0 && at < chunk.data_page_offset());
+            let in_order = chunk.dictionary_page_offset().is_none_or(|at| at < chunk.data_page_offset());
             in_order && chunk.compressed_size() <= LARGEST_CHUNK && chunk.file_path().is_none()
         };
         if !groups.iter().all(|group| group.num_rows() <= MOST_GROUP_ROWS && group.columns().iter().all(is_usual)) {

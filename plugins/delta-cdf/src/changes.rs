@@ -44,6 +44,9 @@ pub(crate) fn of_commit(commit: &Actions, whole_files: bool) -> Vec<(Change, Pie
     if !commit.changes.is_empty() {
         return commit.changes.iter().flat_map(divide).map(|piece| (Change::Recorded, piece)).collect();
     }
+    if commit.is_merge_without_changes() {
+        return Vec::new();
+    }
     let mut pieces = Vec::new();
     for (change, files, others) in
         [(Change::Delete, &commit.removes, &commit.adds), (Change::Insert, &commit.adds, &commit.removes)]

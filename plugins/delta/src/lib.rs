@@ -13,6 +13,7 @@ mod schema;
 mod sink;
 mod source;
 mod stores;
+mod variant;
 
 /// What the `delta-cdf` plugin builds on. It is not part of the API, and any release may change it.
 #[doc(hidden)]

@@ -1,11 +1,12 @@
 //! Partition values, which the log holds as text in place of the data files.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use highwater_core::arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use highwater_core::arrow::compute::{CastOptions, cast_with_options};
-use highwater_core::arrow::datatypes::DataType;
+use highwater_core::arrow::datatypes::{DataType, Decimal128Type, DecimalType};
 use highwater_core::arrow::util::display::{ArrayFormatter, FormatOptions};
+use highwater_core::types::Number;
 use highwater_core::{Error, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -40,9 +41,21 @@ pub(crate) fn value_of<'a>(file: &'a DataFile, physical_name: &str) -> Option<&'
 /// Reads values. The empty text is NULL in a column that cannot hold it.
 pub(crate) fn parse<'a>(texts: impl Iterator<Item = Option<&'a str>>, data_type: &DataType) -> Result<ArrayRef> {
     let holds_empty = matches!(data_type, DataType::Utf8 | DataType::Binary);
-    let texts: ArrayRef =
-        Arc::new(texts.map(|text| text.filter(|text| holds_empty || !text.is_empty())).collect::<StringArray>());
+    let texts = texts.map(|text| match (text?, data_type) {
+        ("", _) if !holds_empty => None,
+        (text, DataType::Decimal128(precision, scale)) => {
+            Some(without_exponent(text, *precision, *scale).map_or(Cow::Borrowed(text), Cow::Owned))
+        }
+        (text, _) => Some(Cow::Borrowed(text)),
+    });
+    let texts: StringArray = texts.collect();
     Ok(cast_with_options(&texts, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// A decimal in plain digits, if it fits exactly. Java writes small ones with an exponent, such as `0E-18`.
+fn without_exponent(text: &str, precision: u8, scale: i8) -> Option<String> {
+    let unscaled = Number::parse(text.as_bytes())?.to_decimal(precision, scale)?;
+    Some(Decimal128Type::format_decimal(unscaled, precision, scale))
 }
 
 /// The text of a value. One that would not be read back as it is, is an error.

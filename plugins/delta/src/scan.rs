@@ -6,15 +6,15 @@ use std::sync::Arc;
 use futures::StreamExt;
 use highwater_core::arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use highwater_core::arrow::compute::{filter_record_batch, take};
-use highwater_core::arrow::datatypes::{Fields, Schema, SchemaRef};
+use highwater_core::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use highwater_core::sink::BatchStream;
 use highwater_core::{Error, Result, types};
 use highwater_formats::{Reader, Scan};
 use roaring::RoaringTreemap;
 
 use crate::log::{self, DataFile, Table};
-use crate::partition;
-use crate::schema::{Layout, relabel, same_name};
+use crate::schema::{Layout, VARIANT, relabel, same_name};
+use crate::{partition, variant};
 
 /// A data file with its footer and its deletion vector read.
 pub(crate) struct OpenFile {
@@ -55,6 +55,16 @@ impl OpenFile {
         stored.collect()
     }
 
+    /// The one value that the file has in `field`, if that is a partition column.
+    fn partition_value(&self, layout: &Layout, field: &Field) -> Result<Option<ArrayRef>> {
+        if !layout.is_partition(field.name()) {
+            return Ok(None);
+        }
+        let Some(path) = layout.physical_path(field.name()) else { return Ok(None) };
+        let value = partition::parse([partition::value_of(&self.file, &path[0])].into_iter(), field.data_type());
+        value.map(Some).map_err(|error| error.at(format!("{}, partition column `{}`", self.file.name(), field.name())))
+    }
+
     /// Streams live rows with exactly the schema `columns`. `rows` are stored positions.
     pub fn read(
         self,
@@ -71,15 +81,9 @@ impl OpenFile {
         let leaves = self.reader.leaves_of(|column| physical.iter().any(|field| same_name(field.name(), column)));
         let physical = Arc::new(Schema::new(physical));
 
-        let mut constants: Vec<Option<ArrayRef>> = Vec::new();
-        for field in columns.fields() {
-            let key = layout.physical_path(field.name()).filter(|_| layout.is_partition(field.name()));
-            let value = key
-                .map(|key| partition::parse([partition::value_of(&self.file, &key[0])].into_iter(), field.data_type()));
-            constants.push(
-                value.transpose().map_err(|error| error.at(format!("{name}, partition column `{}`", field.name())))?,
-            );
-        }
+        let constants = columns.fields().iter().map(|field| self.partition_value(layout, field));
+        let constants = constants.collect::<Result<Vec<_>>>()?;
+        let has_variants = layout.column_holding(VARIANT).is_some();
 
         let batches = self.reader.read(Scan { leaves: Some(&leaves), row_groups, positions: rows })?;
         let mut mask =
@@ -88,6 +92,9 @@ impl OpenFile {
         let mut assemble = move |mut batch: RecordBatch| {
             if let Some(mask) = &mut mask {
                 batch = filter_record_batch(&batch, &mask.next(batch.num_rows()))?;
+            }
+            if has_variants {
+                batch = variant::to_json(batch, physical.fields())?;
             }
             let rows = batch.num_rows();
             let mut stored = types::conform(&batch, &physical)?.into_parts().1.into_iter();

@@ -109,7 +109,10 @@ impl Source for DeltaSource {
                 plan.splits.push(split.with_data(&piece)?);
             }
         }
-        let window = request.window.as_ref().filter(|_| !request.whole_files).map(serde_json::to_string).transpose()?;
+        let window = match &request.window {
+            Some(window) if !request.whole_files => Some(serde_json::to_string(window)?),
+            _ => None,
+        };
         plan.shared = serde_json::to_value(Shared { metadata: head.metadata, window })?;
         Ok(plan)
     }

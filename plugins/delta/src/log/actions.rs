@@ -48,12 +48,26 @@ pub struct DataFile {
     /// The rows of the file that do not count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) deletion_vector: Option<DeletionVector>,
+    /// Under row tracking, the id of its first row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) base_row_id: Option<i64>,
+    /// Under row tracking, the commit that first added it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) default_row_commit_version: Option<i64>,
+    /// The engine that clustered its rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) clustering_provider: Option<String>,
 }
 
 impl DataFile {
-    /// The path as plain text. Writers differ in what they escape.
+    /// The path as plain text. Writers differ in what they escape, and in how they spell a local file's full address.
     pub fn name(&self) -> String {
-        percent_encoding::percent_decode_str(&self.path).decode_utf8_lossy().into_owned()
+        let local = ["file://localhost", "file://", "file:"].iter().find_map(|scheme| self.path.strip_prefix(scheme));
+        let path = match local {
+            Some(path) if path.starts_with('/') => path,
+            _ => &self.path,
+        };
+        percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned()
     }
 
     /// What identifies a logical file: its name and its deletion vector.
@@ -86,6 +100,8 @@ impl DataFile {
             partition_values: self.partition_values.clone(),
             size: self.size,
             deletion_vector: self.deletion_vector.clone(),
+            base_row_id: self.base_row_id,
+            default_row_commit_version: self.default_row_commit_version,
             ..Self::default()
         }
     }
@@ -103,6 +119,8 @@ pub struct Metadata {
     pub(crate) description: Option<String>,
     #[serde(default)]
     pub(crate) format: Value,
+    /// Empty for a table without columns, as Delta Live Tables first commits it.
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(crate) schema_string: String,
     #[serde(default, deserialize_with = "null_as_default")]
     pub(crate) partition_columns: Vec<String>,
@@ -179,12 +197,32 @@ pub struct Protocol {
     pub(crate) writer_features: Option<Vec<String>>,
 }
 
-/// A `txn` action. It has no `lastUpdated`, so no retention setting can expire it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// A `txn` action.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Txn {
     pub app_id: String,
     pub version: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_updated: Option<i64>,
+}
+
+impl Txn {
+    /// One that never expires. Under `delta.setTransactionRetentionDuration` every engine drops a `txn` whose
+    /// `lastUpdated` is old, and Spark also one that has none, so this one is dated 9999-12-31.
+    pub fn lasting(app_id: impl Into<String>, version: i64) -> Self {
+        Self { app_id: app_id.into(), version, last_updated: Some(253_402_214_400_000) }
+    }
+}
+
+/// A `domainMetadata` action: what one feature or application keeps in the log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Domain {
+    pub domain: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub configuration: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub removed: bool,
 }
 
 #[derive(Deserialize)]
@@ -196,12 +234,13 @@ pub(super) struct Sidecar {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Line {
-    add: Option<DataFile>,
+    pub add: Option<DataFile>,
     remove: Option<DataFile>,
     cdc: Option<DataFile>,
     meta_data: Option<Metadata>,
     protocol: Option<Protocol>,
     txn: Option<Txn>,
+    domain_metadata: Option<Domain>,
     commit_info: Option<Value>,
     sidecar: Option<Sidecar>,
 }
@@ -220,6 +259,7 @@ pub struct Actions {
     /// The table's new protocol.
     pub protocol: Option<Protocol>,
     pub(crate) txns: Vec<Txn>,
+    pub(crate) domains: Vec<Domain>,
     pub(crate) info: Value,
     pub(super) sidecars: Vec<Sidecar>,
     /// When the store says that the commit was written, in milliseconds.
@@ -240,6 +280,7 @@ impl Actions {
         self.removes.extend(line.remove);
         self.changes.extend(line.cdc);
         self.txns.extend(line.txn);
+        self.domains.extend(line.domain_metadata);
         self.sidecars.extend(line.sidecar);
         self.metadata = line.meta_data.or(self.metadata.take());
         self.protocol = line.protocol.or(self.protocol.take());
@@ -266,6 +307,7 @@ impl Actions {
         write(&mut out, "protocol", &self.protocol)?;
         write(&mut out, "metaData", &self.metadata)?;
         write(&mut out, "txn", &self.txns)?;
+        write(&mut out, "domainMetadata", &self.domains)?;
         write(&mut out, "remove", &self.removes)?;
         write(&mut out, "add", &self.adds)?;
         write(&mut out, "cdc", &self.changes)?;
@@ -275,6 +317,13 @@ impl Actions {
     /// Whether the commit adds, changes or removes rows.
     pub(crate) fn changes_rows(&self) -> bool {
         !self.changes.is_empty() || self.adds.iter().chain(&self.removes).any(|file| file.data_change)
+    }
+
+    /// Whether it is a MERGE that, by its own count, changed no row. Spark may still rewrite files in one, and marks
+    /// them as changed data.
+    pub fn is_merge_without_changes(&self) -> bool {
+        let counts = ["numTargetRowsInserted", "numTargetRowsUpdated", "numTargetRowsDeleted"];
+        self.info["operation"] == "MERGE" && counts.iter().all(|name| self.info["operationMetrics"][name] == "0")
     }
 
     /// When the commit was made, in milliseconds: its in-commit timestamp, else its writer's, else its file's.

@@ -1,22 +1,19 @@
 //! Reading checkpoints: classic, multi-part, and v2 with sidecars.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use highwater_core::Result;
-use highwater_core::arrow::array::{Array, AsArray};
-use highwater_core::arrow::datatypes::{DataType, Int8Type, Int16Type, Int32Type, Int64Type};
-use highwater_core::arrow::util::display::array_value_to_string;
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
 use highwater_core::storage::Location;
-use highwater_formats::check_nesting;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use highwater_core::{Error, Result};
+use highwater_formats::{Leaf, read_in_memory};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde::de::value::MapDeserializer;
 
 use super::actions::Line;
+use super::cell::Cell;
 use super::{Actions, Keep, damaged, locate};
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+/// The field of an `add` that holds its statistics as a struct, beside their JSON text or in place of it.
+const PARSED_STATS: &str = "stats_parsed";
 
 /// The actions of the checkpoint that consists of `names`, or `None` if one of its files is gone.
 pub(super) async fn read(log: &Location, names: &[String], keep: Keep) -> Result<Option<Actions>> {
@@ -27,83 +24,58 @@ pub(super) async fn read(log: &Location, names: &[String], keep: Keep) -> Result
         if is_json {
             actions = Actions::parse(&bytes).map_err(|error| damaged(&file, error))?;
         } else {
-            // The Parquet decoder has assertions that a damaged file can reach.
-            let decoded = catch_unwind(AssertUnwindSafe(|| decode(bytes, keep, &mut actions)));
-            decoded.unwrap_or_else(|_| Err("it cannot be decoded".into())).map_err(|error| damaged(&file, error))?;
+            let decoded = read_in_memory(bytes, |leaf| is_wanted(leaf, keep), |batch| decode(&batch, &mut actions));
+            decoded.map_err(|error| damaged(&file, error.message()))?;
         }
-        for sidecar in actions.sidecars.drain(..).filter(|_| keep > Keep::Head) {
-            files.push((locate(&log.join("_sidecars"), &sidecar.path)?, false));
+        let sidecars = std::mem::take(&mut actions.sidecars);
+        // Sidecars hold only files.
+        if keep > Keep::Head {
+            for sidecar in sidecars {
+                files.push((locate(&log.join("_sidecars"), &sidecar.path)?, false));
+            }
         }
     }
     Ok(Some(actions))
 }
 
-fn decode(parquet: bytes::Bytes, keep: Keep, actions: &mut Actions) -> Result<(), Failure> {
-    check_nesting(&parquet)?;
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(parquet, options)?;
-    let schema = builder.parquet_schema();
-    let wanted = (0..schema.num_columns()).filter(|&leaf| match schema.column(leaf).path().parts() {
+fn is_wanted(leaf: &Leaf, keep: Keep) -> bool {
+    match &leaf.path[..] {
         [_, field, ..] if field == "partitionValues_parsed" => false,
         [action, ..] => match action.as_str() {
-            "metaData" | "protocol" | "txn" | "sidecar" => true,
+            "metaData" | "protocol" | "txn" | "domainMetadata" | "sidecar" => true,
             "add" => keep >= Keep::Files,
             "remove" => keep >= Keep::Tombstones,
             _ => false,
         },
         [] => false,
-    });
-    let mask = ProjectionMask::leaves(schema, wanted);
-    let (expected_rows, mut rows) = (builder.metadata().file_metadata().num_rows(), 0);
-    for batch in builder.with_projection(mask).build()? {
-        let batch = batch?;
-        rows += batch.num_rows() as i64;
-        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            for row in (0..column.len()).filter(|&row| column.is_valid(row)) {
-                let line = Map::from_iter([(field.name().clone(), to_json(column, row))]);
-                actions.push(Line::deserialize(Value::Object(line))?);
-            }
-        }
     }
-    // The decoder stops in silence if the pages end early, and the table would then lack files.
-    if rows == expected_rows { Ok(()) } else { Err("its pages do not hold the rows that its footer counts".into()) }
 }
 
-/// A value as a commit file would spell it. Statistics that are only stored as a struct become their JSON text.
-fn to_json(array: &dyn Array, row: usize) -> Value {
-    if array.is_null(row) {
-        return Value::Null;
+/// Adds the actions of `batch`, which has a column for each kind.
+fn decode(batch: &RecordBatch, actions: &mut Actions) -> Result<()> {
+    let options = EncoderOptions::default();
+    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let mut parsed_stats = parsed_stats_of(column, &options);
+        for row in (0..column.len()).filter(|&row| column.is_valid(row)) {
+            let action = (field.name().as_str(), Cell { array: column, row });
+            let mut line = Line::deserialize(MapDeserializer::new(std::iter::once(action))).map_err(Error::data)?;
+            if let (Some(file), Some(stats)) = (&mut line.add, &mut parsed_stats)
+                && file.stats.is_none()
+                && !stats.is_null(row)
+            {
+                let mut json = Vec::new();
+                stats.encode(row, &mut json);
+                file.stats = String::from_utf8(json).ok();
+            }
+            actions.push(line);
+        }
     }
-    match array.data_type() {
-        DataType::Boolean => array.as_boolean().value(row).into(),
-        DataType::Int8 => array.as_primitive::<Int8Type>().value(row).into(),
-        DataType::Int16 => array.as_primitive::<Int16Type>().value(row).into(),
-        DataType::Int32 => array.as_primitive::<Int32Type>().value(row).into(),
-        DataType::Int64 => array.as_primitive::<Int64Type>().value(row).into(),
-        DataType::Utf8 => array.as_string::<i32>().value(row).into(),
-        DataType::List(_) => {
-            let items = array.as_list::<i32>().value(row);
-            (0..items.len()).map(|item| to_json(&items, item)).collect()
-        }
-        DataType::Map(..) => {
-            let entries = array.as_map().value(row);
-            let key = |entry| array_value_to_string(entries.column(0), entry).unwrap_or_default();
-            (0..entries.len()).map(|entry| (key(entry), to_json(entries.column(1), entry))).collect()
-        }
-        DataType::Struct(fields) => {
-            let array = array.as_struct();
-            let has_text = array.column_by_name("stats").is_some_and(|stats| stats.is_valid(row));
-            let present = fields.iter().zip(array.columns()).filter(|(_, column)| column.is_valid(row));
-            let members = present.filter_map(|(field, column)| match field.name().as_str() {
-                "stats_parsed" if has_text => None,
-                "stats_parsed" => Some(("stats".to_owned(), to_json(column, row).to_string().into())),
-                name => Some((name.to_owned(), to_json(column, row))),
-            });
-            Value::Object(members.collect())
-        }
-        DataType::Date32 | DataType::Timestamp(..) | DataType::Decimal128(..) => {
-            array_value_to_string(array, row).map_or(Value::Null, Value::from)
-        }
-        _ => Value::Null,
-    }
+    Ok(())
+}
+
+/// What spells the parsed statistics of these actions as JSON, if they have any that JSON can hold.
+fn parsed_stats_of<'a>(actions: &'a dyn Array, options: &'a EncoderOptions) -> Option<NullableEncoder<'a>> {
+    let actions = actions.as_struct_opt()?;
+    let (index, field) = actions.fields().find(PARSED_STATS)?;
+    make_encoder(field, actions.column(index), options).ok()
 }

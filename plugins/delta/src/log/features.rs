@@ -4,7 +4,7 @@ use highwater_core::{Error, Result};
 
 use super::{Metadata, Protocol};
 
-/// A variant column is refused when the schema is read, so its features alone are harmless.
+/// The features that concern readers as well as writers.
 const READABLE: &[&str] = &[
     "columnMapping",
     "deletionVectors",
@@ -19,17 +19,20 @@ const READABLE: &[&str] = &[
     "variantType-preview",
 ];
 
-/// Generated and identity columns are refused where a column uses them.
+/// Generated, identity and variant columns are refused where a table has one.
 const ALSO_WRITABLE: &[&str] = &[
     "allowColumnDefaults",
     "appendOnly",
     "changeDataFeed",
     "checkConstraints",
+    "checkpointProtection",
+    "clustering",
     "domainMetadata",
     "generatedColumns",
     "identityColumns",
     "inCommitTimestamp",
     "invariants",
+    "rowTracking",
 ];
 
 /// The features that writer versions before 7 imply.
@@ -80,9 +83,15 @@ impl Protocol {
         refuse(&self.writer_features, |name| READABLE.contains(&name) || ALSO_WRITABLE.contains(&name), "write to")
     }
 
+    /// Whether writers must know a feature that no writer version before 7 implies.
+    pub(crate) fn lists(&self, feature: &str) -> bool {
+        self.writer_features.iter().flatten().any(|name| name == feature)
+    }
+
     /// Adds what the properties of a new table ask for.
     pub(crate) fn require_properties(&mut self, metadata: &Metadata) {
         let needs = [
+            ("columnMapping", metadata.property("delta.columnMapping.mode").is_some_and(|mode| mode != "none")),
             ("checkConstraints", metadata.configuration.keys().any(|key| key.starts_with("delta.constraints."))),
             ("changeDataFeed", metadata.has_change_feed()),
             ("deletionVectors", metadata.is_on("delta.enableDeletionVectors")),
@@ -96,6 +105,9 @@ impl Protocol {
         if self.min_writer_version < 7 {
             if let Some((_, version)) = LEGACY.iter().find(|(name, _)| *name == feature) {
                 self.min_writer_version = self.min_writer_version.max(*version);
+                if feature == "columnMapping" {
+                    self.min_reader_version = self.min_reader_version.max(2);
+                }
                 return;
             }
             let implied = LEGACY.iter().filter(|(_, version)| *version <= self.min_writer_version);
@@ -110,8 +122,7 @@ impl Protocol {
         };
         add(&mut self.writer_features, feature);
         if READABLE.contains(&feature) {
-            if self.min_reader_version == 2 || self.writer_features.iter().flatten().any(|name| name == "columnMapping")
-            {
+            if self.min_reader_version == 2 || self.lists("columnMapping") {
                 add(&mut self.reader_features, "columnMapping");
                 add(&mut self.writer_features, "columnMapping");
             }

@@ -1,8 +1,10 @@
 //! A table's `_delta_log`: reading commits and snapshots, and adding a commit.
 
 mod actions;
+mod cell;
 mod checkpoint;
 mod features;
+mod listing;
 mod snapshot;
 mod upkeep;
 
@@ -16,7 +18,7 @@ use object_store::{ObjectStoreExt, PutMode};
 use serde_json::{Value, json};
 
 pub use actions::{Actions, DataFile, Metadata, Protocol};
-pub(crate) use actions::{Txn, parse_interval};
+pub(crate) use actions::{Domain, Txn, parse_interval};
 pub use snapshot::{Head, Keep, Snapshot};
 
 /// How many small files are asked for at once.
@@ -24,6 +26,9 @@ pub(crate) const CONCURRENT_REQUESTS: usize = 16;
 
 /// How many versions a writer may lose to others before it gives up.
 pub(crate) const ATTEMPTS: u64 = 200;
+
+/// The tag by which a commit says whether every row kept its id.
+pub(crate) const ROW_IDS_PRESERVED: &str = "delta.rowTracking.preserved";
 
 /// How often a commit is sent, and how often its outcome is asked for, before giving up.
 const PUT_ATTEMPTS: u32 = 4;
@@ -133,6 +138,10 @@ impl Table {
         if let Some(head) = head {
             info["readVersion"] = head.version.into();
         }
+        if metadata.is_on("delta.enableRowTracking") {
+            // A commit that copies or updates rows takes this back.
+            info["tags"] = json!({ ROW_IDS_PRESERVED: "true" });
+        }
         if metadata.is_on("delta.enableInCommitTimestamps") {
             let last = match head {
                 Some(head) => self.commit(head.version).await?.map_or(0, |commit| commit.timestamp()),
@@ -152,10 +161,18 @@ fn locate(folder: &Location, uri: &str) -> Result<Location> {
             url::Url::parse(uri).map_err(|error| Error::data(format!("a path in {folder} is no URL: {error}")))?;
         return folder.resolve(url.as_str());
     }
-    if uri.starts_with('/') && folder.local_path().is_some() {
-        return folder.resolve(uri);
+    if uri.starts_with('/') {
+        return folder.resolve(&format!("{}{uri}", origin(folder)));
     }
     Ok(folder.join(&percent_encoding::percent_decode_str(uri).decode_utf8_lossy()))
+}
+
+/// The scheme and bucket of `folder`, or nothing if it is on a local disk.
+fn origin(folder: &Location) -> String {
+    match folder.local_path() {
+        Some(_) => String::new(),
+        None => folder.written().split('/').take(3).collect::<Vec<_>>().join("/"),
+    }
 }
 
 fn damaged(file: &Location, reason: impl std::fmt::Display) -> Error {

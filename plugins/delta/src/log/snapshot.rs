@@ -6,7 +6,8 @@ use futures::TryStreamExt;
 use highwater_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Actions, DataFile, Metadata, Protocol, Table, checkpoint, read};
+use super::listing::Listing;
+use super::{Actions, DataFile, Domain, Metadata, Protocol, Table, Txn, checkpoint};
 
 /// How much of a snapshot is loaded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +29,9 @@ pub struct Head {
     pub(crate) protocol: Protocol,
     /// Its id, columns and properties.
     pub metadata: Metadata,
+    /// If it is clustered, the physical names that lead to each column that it is clustered by.
+    #[serde(default)]
+    pub(crate) clustering_columns: Vec<Vec<String>>,
 }
 
 impl Head {
@@ -45,7 +49,10 @@ pub struct Snapshot {
     /// Its live files, oldest first.
     pub files: Vec<DataFile>,
     pub(crate) tombstones: Vec<DataFile>,
-    pub(crate) txns: BTreeMap<String, i64>,
+    /// By `appId`.
+    pub(crate) txns: BTreeMap<String, Txn>,
+    /// By name.
+    pub(crate) domains: BTreeMap<String, Domain>,
     /// The version of the checkpoint that it was built on.
     pub(crate) checkpoint: Option<u64>,
 }
@@ -54,40 +61,72 @@ impl Snapshot {
     pub(crate) fn has_rows(&self) -> bool {
         self.files.iter().any(DataFile::may_have_rows)
     }
+
+    /// The version of an application's `txn`.
+    pub(crate) fn txn_version(&self, app_id: &str) -> Option<i64> {
+        self.txns.get(app_id).map(|txn| txn.version)
+    }
 }
 
-/// What a listing of the log shows.
-#[derive(Default)]
-struct Listing {
-    latest: Option<u64>,
-    /// The names of the files of each complete checkpoint.
-    checkpoints: BTreeMap<u64, Vec<String>>,
-}
-
+/// The actions that are in force after some commits.
 #[derive(Default)]
 struct Replay {
+    /// What a path that starts with a slash lacks of a full address: the scheme and bucket, or nothing on a local disk.
+    origin: String,
     protocol: Option<Protocol>,
     metadata: Option<Metadata>,
-    txns: BTreeMap<String, i64>,
+    txns: BTreeMap<String, Txn>,
+    domains: BTreeMap<String, Domain>,
     files: HashMap<(String, String), DataFile>,
     tombstones: HashMap<(String, String), DataFile>,
 }
 
 impl Replay {
+    fn new(table: &Table) -> Self {
+        Self { origin: super::origin(&table.root), ..Self::default() }
+    }
+
+    fn key(&self, file: &DataFile) -> (String, String) {
+        let (mut name, vector) = file.key();
+        if name.starts_with('/') {
+            name.insert_str(0, &self.origin);
+        }
+        (name, vector)
+    }
+
     fn apply(&mut self, actions: Actions, keep: Keep) {
         self.protocol = actions.protocol.or(self.protocol.take());
         self.metadata = actions.metadata.or(self.metadata.take());
-        self.txns.extend(actions.txns.into_iter().map(|txn| (txn.app_id, txn.version)));
+        self.txns.extend(actions.txns.into_iter().map(|txn| (txn.app_id.clone(), txn)));
+        self.domains.extend(actions.domains.into_iter().map(|domain| (domain.domain.clone(), domain)));
+        self.domains.retain(|_, domain| !domain.removed);
         if keep == Keep::Head {
             return;
         }
         for file in actions.removes {
-            self.files.remove(&file.key());
+            let key = self.key(&file);
+            self.files.remove(&key);
             if keep == Keep::Tombstones {
-                self.tombstones.insert(file.key(), file);
+                self.tombstones.insert(key, file);
             }
         }
-        self.files.extend(actions.adds.into_iter().map(|file| (file.key(), file)));
+        for file in actions.adds {
+            let key = self.key(&file);
+            if keep == Keep::Tombstones {
+                self.tombstones.remove(&key);
+            }
+            self.files.insert(key, file);
+        }
+    }
+
+    fn clustering_columns(&self) -> Vec<Vec<String>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Clustering {
+            clustering_columns: Vec<Vec<String>>,
+        }
+        let Some(domain) = self.domains.get("delta.clustering") else { return Vec::new() };
+        serde_json::from_str::<Clustering>(&domain.configuration).map(|it| it.clustering_columns).unwrap_or_default()
     }
 }
 
@@ -126,7 +165,7 @@ impl Table {
 
     /// The snapshot, or else the version that is missing.
     async fn replay(&self, listing: &Listing, version: u64, keep: Keep) -> Result<Result<Snapshot, u64>> {
-        let mut replay = Replay::default();
+        let mut replay = Replay::new(self);
         let start = listing.checkpoints.range(..=version).next_back();
         if let Some((&at, files)) = start {
             match checkpoint::read(&self.log(), files, keep).await? {
@@ -140,64 +179,15 @@ impl Table {
             let Some(commit) = commit else { return Ok(Err(at)) };
             replay.apply(commit, keep);
         }
+        let clustering_columns = replay.clustering_columns();
         let (Some(protocol), Some(metadata)) = (replay.protocol, replay.metadata) else {
             return Err(Error::data(format!("the Delta log of {} has no protocol or no metadata", self.root)));
         };
         protocol.check_readable().map_err(|error| error.at(&self.root))?;
         let mut files: Vec<_> = replay.files.into_values().collect();
         files.sort_unstable_by(|a, b| (a.modification_time, &a.path).cmp(&(b.modification_time, &b.path)));
-        let head = Head { version, protocol, metadata };
+        let head = Head { version, protocol, metadata, clustering_columns };
         let tombstones = replay.tombstones.into_values().collect();
-        Ok(Ok(Snapshot { head, files, tombstones, txns: replay.txns, checkpoint }))
-    }
-
-    /// Lists enough of the log to build `version`. `_last_checkpoint` is only a hint, and may be stale or damaged.
-    async fn list_recent(&self, version: u64) -> Result<Listing> {
-        let hint = read(&self.log().join("_last_checkpoint")).await?;
-        let hint = hint.and_then(|json| serde_json::from_slice::<serde_json::Value>(&json).ok()?["version"].as_u64());
-        if let Some(from) = hint.filter(|from| *from <= version) {
-            let listing = self.list_from(from).await?;
-            if listing.checkpoints.range(..=version).next().is_some() {
-                return Ok(listing);
-            }
-        }
-        self.list_from(0).await
-    }
-
-    async fn list_from(&self, from: u64) -> Result<Listing> {
-        let log = self.log();
-        let store = log.store()?;
-        let mut entries = match from {
-            0 => store.list(Some(log.path())),
-            _ => store.list_with_offset(Some(log.path()), log.join(&format!("{from:020}")).path()),
-        };
-        let depth = log.path().parts().count() + 1;
-        let mut listing = Listing::default();
-        let mut parts: HashMap<(u64, usize), Vec<String>> = HashMap::new();
-        while let Some(entry) = entries.try_next().await? {
-            let name =
-                entry.location.filename().filter(|_| entry.location.parts().count() == depth).unwrap_or_default();
-            let pieces: Vec<_> = name.split('.').collect();
-            let Some(version) = pieces.first().filter(|digits| digits.len() == 20).and_then(|v| v.parse::<i64>().ok())
-            else {
-                continue;
-            };
-            let (version, file) = (version.unsigned_abs(), name.to_owned());
-            let checkpoint = match pieces[1..] {
-                ["json"] => None,
-                _ if entry.size == 0 => continue,
-                ["checkpoint", "parquet"] | ["checkpoint", _, "json" | "parquet"] => Some(vec![file]),
-                ["checkpoint", _, count, "parquet"] => {
-                    let count = count.parse().unwrap_or(0);
-                    let found = parts.entry((version, count)).or_default();
-                    found.push(file);
-                    (found.len() == count).then(|| found.clone())
-                }
-                _ => continue,
-            };
-            listing.checkpoints.extend(checkpoint.map(|files| (version, files)));
-            listing.latest = listing.latest.max(Some(version));
-        }
-        Ok(listing)
+        Ok(Ok(Snapshot { head, files, tombstones, txns: replay.txns, domains: replay.domains, checkpoint }))
     }
 }

@@ -1,12 +1,18 @@
-//! Writing checkpoints and removing expired commits, both through delta-rs.
+//! Writing checkpoints and removing expired commits.
 
 use std::sync::Arc;
 
-use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use bytes::Bytes;
+use deltalake::logstore::{StorageConfig, default_logstore};
+use highwater_core::storage::delete_all;
 use highwater_core::{Context, Error, Result};
-use object_store::prefix::PrefixStore;
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use serde_json::json;
+use tokio::sync::Mutex;
 
-use super::{Metadata, Table, millis_ago};
+use super::{Actions, Keep, Metadata, Snapshot, Table, checkpoint, millis_ago};
 use crate::codes;
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
@@ -34,25 +40,22 @@ impl Table {
         }
     }
 
-    /// The table as the root of a store of its own, so that no name needs escaping. delta-rs only sorts the listings
-    /// of `file` URLs, and a local disk needs that.
-    fn log_store(&self) -> Result<(LogStoreRef, url::Url)> {
-        let store = Arc::new(PrefixStore::new(self.root.store()?, self.root.path().clone()));
-        let url = url::Url::parse("file:///").map_err(Error::internal)?;
-        Ok((default_logstore(store.clone(), store, &url, &StorageConfig::default()), url))
-    }
-
     async fn write_checkpoint(&self, version: u64) -> Result<()> {
-        let (log_store, url) = self.log_store()?;
-        let write = move || {
-            let engine = log_store.engine(None);
-            let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version).build(engine.as_ref())?;
-            snapshot.checkpoint(engine.as_ref(), None).map(drop)
-        };
-        tokio::task::spawn_blocking(move || write().map_err(Error::io)).await?
+        let snapshot = self.at_version(version, Keep::Tombstones).await?;
+        let snapshot = snapshot.ok_or_else(|| Error::io("the log no longer reaches back to it"))?;
+        if snapshot.checkpoint == Some(version) {
+            return Ok(());
+        }
+        let encoded = encode_checkpoint(snapshot).await?;
+        for name in [format!("{version:020}.checkpoint.parquet"), "_last_checkpoint".to_owned()] {
+            let content = encoded.get(&in_log(&name)).await?.bytes().await?;
+            let file = self.log().join(&name);
+            file.store()?.put(file.path(), content.into()).await?;
+        }
+        Ok(())
     }
 
-    /// Removes the commits that are past the table's log retention and covered by a checkpoint.
+    /// Removes the commits up to `version` that are past the table's log retention and covered by a checkpoint.
     pub(crate) async fn clean_log(&self, version: u64, metadata: &Metadata) -> Result<()> {
         let keep_all =
             metadata.property("delta.enableExpiredLogCleanup").is_some_and(|on| on.eq_ignore_ascii_case("false"));
@@ -60,8 +63,82 @@ impl Table {
         if keep_all || cutoff < 0 {
             return Ok(());
         }
-        let (log_store, _) = self.log_store()?;
-        let cleaned = deltalake::checkpoints::cleanup_expired_logs_for(version, log_store.as_ref(), cutoff, None).await;
-        cleaned.map(drop).map_err(Error::io)
+        let listing = self.list_from(0).await?;
+        let recent = listing.files.iter().filter(|file| file.meta.last_modified.timestamp_millis() > cutoff);
+        let first_needed = recent.map(|file| file.version).fold(version, u64::min);
+        let Some((&first_kept, parts)) = listing.checkpoints.range(..=first_needed).next_back() else { return Ok(()) };
+        let expired: Vec<_> = listing.files.iter().filter(|file| file.version < first_kept).collect();
+        if expired.is_empty() || first_kept < protected_before(metadata) {
+            return Ok(());
+        }
+        // The checkpoint is about to be the only record of those commits, so all of it must be there and be readable.
+        if checkpoint::read(&self.log(), parts, Keep::Files).await?.is_none() {
+            return Ok(());
+        }
+        // Commits go first: one that outlived the checkpoint before it could not be read.
+        for commits in [true, false] {
+            let files = expired.iter().filter(|file| file.is_commit == commits);
+            delete_all(&self.root, files.map(|file| file.meta.location.clone()).collect()).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Under `checkpointProtection`, the log before this version may only be removed all at once.
+fn protected_before(metadata: &Metadata) -> u64 {
+    let version = metadata.property("delta.requireCheckpointProtectionBeforeVersion");
+    version.map_or(0, |text| text.parse().unwrap_or(u64::MAX))
+}
+
+fn in_log(name: &str) -> Path {
+    Path::from_iter(["_delta_log", name])
+}
+
+/// A store in memory that holds a log with the checkpoint of `snapshot`, and its `_last_checkpoint`.
+///
+/// The Delta kernel encodes it, from a log whose one commit holds the whole snapshot. If the kernel replayed the real
+/// log, it would misread INT96 bounds and take two spellings of a path for two files, and write both faults down.
+async fn encode_checkpoint(snapshot: Snapshot) -> Result<Arc<InMemory>> {
+    let version = snapshot.head.version;
+    let store = Arc::new(InMemory::new());
+    // An empty checkpoint lets the log start at this version.
+    if let Some(before) = version.checked_sub(1) {
+        let name = format!("{before:020}.checkpoint.{}.json", uuid::Uuid::nil());
+        store.put(&in_log(&name), json!({"checkpointMetadata": {"version": before}}).to_string().into()).await?;
+    }
+    let commit = Bytes::from(into_commit(snapshot).to_json()?);
+    store.put(&in_log(&format!("{version:020}.json")), commit.into()).await?;
+
+    let url = url::Url::parse("memory:///").map_err(Error::internal)?;
+    let log_store = default_logstore(store.clone(), store.clone(), &url, &StorageConfig::default());
+    let encode = move || {
+        let engine = log_store.engine(None);
+        let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version).build(engine.as_ref())?;
+        snapshot.checkpoint(engine.as_ref(), None).map(drop)
+    };
+    // The kernel waits for further blocking jobs, and the engine keeps threads for one such call.
+    static KERNEL: Mutex<()> = Mutex::const_new(());
+    let _turn = KERNEL.lock().await;
+    tokio::task::spawn_blocking(move || encode().map_err(Error::data)).await??;
+    Ok(store)
+}
+
+fn into_commit(mut snapshot: Snapshot) -> Actions {
+    // Some writers leave out an empty map, which the kernel insists on.
+    if snapshot.head.metadata.format["options"].is_null() {
+        snapshot.head.metadata.format = json!({"provider": "parquet", "options": {}});
+    }
+    for file in &mut snapshot.files {
+        file.partition_values.get_or_insert_default();
+    }
+    Actions {
+        info: json!({}),
+        protocol: Some(snapshot.head.protocol),
+        metadata: Some(snapshot.head.metadata),
+        txns: snapshot.txns.into_values().collect(),
+        domains: snapshot.domains.into_values().collect(),
+        adds: snapshot.files,
+        removes: snapshot.tombstones,
+        ..Actions::default()
     }
 }

@@ -1,6 +1,6 @@
 //! Column mapping: between a table's own names, and the names and ids in its data files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use highwater_core::arrow::array::{ArrayData, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
@@ -10,24 +10,83 @@ use highwater_core::{Error, Result};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use serde_json::Value;
 
-use super::{Column, Kind, Layout, Mapping, find};
+use super::{Column, Kind, Layout, Mapping, find, same_name};
+use crate::log::Metadata;
+
+const ID: &str = "delta.columnMapping.id";
+const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
+/// The table property with the highest id that a column has ever had.
+const MAX_ID: &str = "delta.columnMapping.maxColumnId";
+
+/// The id and the physical name of each column that a write adds to a table.
+pub(crate) type NewIds = BTreeSet<(u64, String)>;
 
 impl Column {
     fn id(&self) -> Option<String> {
-        self.metadata.get("delta.columnMapping.id").map(Value::to_string)
+        self.metadata.get(ID).map(Value::to_string)
+    }
+}
+
+/// Hands out ids and physical names. Splits are staged apart from one another and from the commit, so these follow from
+/// the table and its new columns alone.
+struct Numbering {
+    /// The highest id before this write. It tells a column from a dropped one of the same name.
+    before: u64,
+    new: NewIds,
+}
+
+impl Numbering {
+    fn number(&mut self, column: &mut Column, parent: &str) {
+        let path = format!("{parent}\0{}", column.name.to_lowercase());
+        if column.id().is_none() {
+            let id = self.before + self.new.len() as u64 + 1;
+            let hash = xxhash_rust::xxh3::xxh3_128_with_seed(path.as_bytes(), self.before);
+            let name = format!("col-{}", uuid::Uuid::from_u128(hash));
+            column.metadata.insert(ID.to_owned(), id.into());
+            column.metadata.entry(PHYSICAL_NAME).or_insert(name.as_str().into());
+            self.new.insert((id, name));
+        }
+        column.kind.for_each_field(&mut |field| self.number(field, &path));
     }
 }
 
 impl Layout {
+    /// If the table maps its columns, gives an id and a physical name to each of `columns` and their fields that has
+    /// none, and records the highest id in `metadata`.
+    pub(crate) fn map_new_columns(&self, columns: &mut [Column], metadata: &mut Metadata) -> NewIds {
+        if !self.is_mapped() {
+            return NewIds::new();
+        }
+        let recorded = metadata.property(MAX_ID).and_then(|text| text.parse::<u32>().ok()).map_or(0, u64::from);
+        let in_use = self.all_columns().into_iter().filter_map(|column| column.id()?.parse::<u32>().ok());
+        let mut numbering = Numbering { before: in_use.map(u64::from).fold(recorded, u64::max), new: NewIds::new() };
+        columns.iter_mut().for_each(|column| numbering.number(column, ""));
+        if let Some((highest, _)) = numbering.new.last() {
+            metadata.configuration.retain(|key, _| !key.eq_ignore_ascii_case(MAX_ID));
+            metadata.configuration.insert(MAX_ID.to_owned(), highest.to_string());
+        }
+        numbering.new
+    }
+
     /// The name under which files, statistics and partition values know a column.
     pub(crate) fn physical_name<'a>(&self, column: &'a Column) -> &'a str {
-        let mapped = column.metadata.get("delta.columnMapping.physicalName").filter(|_| self.is_mapped());
-        mapped.and_then(Value::as_str).unwrap_or(&column.name)
+        match column.metadata.get(PHYSICAL_NAME) {
+            Some(Value::String(name)) if self.is_mapped() => name,
+            _ => &column.name,
+        }
     }
 
     /// The physical names that lead to a column, or along a dotted path into structs.
     pub(crate) fn physical_path(&self, path: &str) -> Option<Vec<String>> {
         self.route(self.columns(), path)
+    }
+
+    /// Whether these physical names lead to a column, or to a field inside structs.
+    pub(crate) fn has_physical_path(&self, path: &[String]) -> bool {
+        let found = path.iter().try_fold(self.columns(), |columns, name| {
+            Some(columns.iter().find(|column| same_name(self.physical_name(column), name))?.kind.fields())
+        });
+        found.is_some()
     }
 
     fn route(&self, columns: &[Column], path: &str) -> Option<Vec<String>> {

@@ -2,7 +2,9 @@
 
 mod changes;
 mod mapping;
+pub(crate) mod zoneless;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use highwater_core::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
@@ -10,9 +12,11 @@ use highwater_core::{Error, Result, types};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub(crate) use mapping::relabel;
+pub(crate) use mapping::{NewIds, relabel};
 
 use crate::log::Metadata;
+
+pub(crate) const VARIANT: &str = "variant";
 
 /// A column, or a field of a struct.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -82,6 +86,8 @@ impl Kind {
                 let value = Field::new("value", value_type.to_arrow(column)?, true);
                 Field::new_map("", "key_value", key, value, false, true).data_type().clone()
             }
+            // It is read as JSON text.
+            Self::Primitive(name) if name == VARIANT => DataType::Utf8,
             Self::Primitive(name) => {
                 let decimal = || {
                     let (precision, scale) = name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
@@ -109,6 +115,26 @@ impl Kind {
         }
     }
 
+    /// Whether this type, or one inside it, is the primitive type `name`.
+    pub fn holds(&self, name: &str) -> bool {
+        let mut found = false;
+        self.walk(None, &mut |_, kind| found |= matches!(kind, Self::Primitive(primitive) if primitive == name));
+        found
+    }
+
+    /// Calls `visit` for each field of the structs in this type, but not for the fields inside those fields.
+    pub fn for_each_field(&mut self, visit: &mut dyn FnMut(&mut Column)) {
+        match self {
+            Self::Struct { fields } => fields.iter_mut().for_each(visit),
+            Self::Array { element_type, .. } => element_type.for_each_field(visit),
+            Self::Map { key_type, value_type, .. } => {
+                key_type.for_each_field(visit);
+                value_type.for_each_field(visit);
+            }
+            Self::Primitive(_) => {}
+        }
+    }
+
     pub fn fields(&self) -> &[Column] {
         match self {
             Self::Struct { fields } => fields,
@@ -119,6 +145,11 @@ impl Kind {
 
 fn to_fields(columns: &[Column]) -> Result<Fields> {
     columns.iter().map(|column| Ok(Field::new(&column.name, column.kind.to_arrow(&column.name)?, true))).collect()
+}
+
+fn to_schema(columns: &[Column]) -> Result<SchemaRef> {
+    let storable = |field: &Arc<Field>| Ok(Field::new(field.name(), types::storable(field.data_type())?, true));
+    Ok(Arc::new(Schema::new(to_fields(columns)?.iter().map(storable).collect::<Result<Fields>>()?)))
 }
 
 /// Delta does not tell names apart by letter case.
@@ -151,18 +182,19 @@ pub struct Layout {
 impl Layout {
     /// Reads the schema of a table. A type that highwater lacks is refused by name.
     pub fn of(metadata: &Metadata) -> Result<Self> {
-        let root: Kind = serde_json::from_str(&metadata.schema_string)
-            .map_err(|error| Error::data(format!("the table's schema cannot be read: {error}")))?;
+        let root = match metadata.schema_string.as_str() {
+            "" => Kind::Struct { fields: Vec::new() },
+            json => serde_json::from_str(json)
+                .map_err(|error| Error::data(format!("the table's schema cannot be read: {error}")))?,
+        };
         let mapping = match metadata.property("delta.columnMapping.mode").map(str::to_lowercase).as_deref() {
             None | Some("none") => Mapping::None,
             Some("name") => Mapping::Name,
             Some("id") => Mapping::Id,
             Some(other) => return Err(Error::data(format!("the table has the unknown column mapping mode `{other}`"))),
         };
-        let storable = |field: &Arc<Field>| Ok(Field::new(field.name(), types::storable(field.data_type())?, true));
-        let fields: Fields = to_fields(root.fields())?.iter().map(storable).collect::<Result<_>>()?;
         let partition_columns = metadata.partition_columns.clone();
-        Ok(Self { root, mapping, partition_columns, schema: Arc::new(Schema::new(fields)) })
+        Ok(Self { schema: to_schema(root.fields())?, root, mapping, partition_columns })
     }
 
     /// The columns by their logical names, all nullable.
@@ -192,18 +224,31 @@ impl Layout {
         self.partition_columns.iter().any(|column| same_name(column, name))
     }
 
-    /// Every column and nested field that has a metadata key with this start.
-    pub(crate) fn columns_with(&self, key_prefix: &str) -> Vec<&Column> {
+    /// Every column and nested field.
+    pub(crate) fn all_columns(&self) -> Vec<&Column> {
         let mut found = Vec::new();
-        self.root.walk(None, &mut |column, _| {
-            found.extend(column.filter(|column| column.metadata.keys().any(|key| key.starts_with(key_prefix))));
-        });
+        self.root.walk(None, &mut |column, _| found.extend(column));
         found
     }
 
-    pub(crate) fn has_type(&self, name: &str) -> bool {
-        let mut found = false;
-        self.root.walk(None, &mut |_, kind| found |= matches!(kind, Kind::Primitive(primitive) if primitive == name));
+    /// Every column and nested field that has a metadata key with this start.
+    pub(crate) fn columns_with(&self, key_prefix: &str) -> Vec<&Column> {
+        let mut found = self.all_columns();
+        found.retain(|column| column.metadata.keys().any(|key| key.starts_with(key_prefix)));
         found
+    }
+
+    /// The SQL of each column's default, where that is not NULL.
+    pub(crate) fn defaults(&self) -> BTreeMap<String, String> {
+        let default = |column: &Column| {
+            let sql = column.metadata.get("CURRENT_DEFAULT")?.as_str()?.trim();
+            if sql.eq_ignore_ascii_case("null") { None } else { Some((column.name.clone(), sql.to_owned())) }
+        };
+        self.columns().iter().filter_map(default).collect()
+    }
+
+    /// The first column that is of the primitive type `name`, or has it inside.
+    pub(crate) fn column_holding(&self, name: &str) -> Option<&Column> {
+        self.columns().iter().find(|column| column.kind.holds(name))
     }
 }

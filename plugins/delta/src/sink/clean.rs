@@ -57,7 +57,7 @@ async fn fence(table: &Table, head: &Head) -> Result<bool> {
     let version = head.version + 1;
     let mut actions = Actions::default();
     actions.info = table.commit_info(Some(head), &head.metadata, "VACUUM START", json!({})).await?;
-    actions.txns.push(Txn { app_id: FENCE_APP.to_owned(), version: version.cast_signed() });
+    actions.txns.push(Txn::lasting(FENCE_APP, version.cast_signed()));
     table.publish(version, &actions).await
 }
 

@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 
 use super::definition::{Definition, append_only};
 use super::state::{self, REPLACED_APP, StateFolder};
-use super::{DeltaSink, Staged, View, clean, constraints, history};
+use super::{DeltaSink, Staged, View, clean, constraints, history, row_tracking};
 use crate::log::{
     self, ATTEMPTS, Actions, CONCURRENT_REQUESTS, DataFile, Head, Keep, Snapshot, Txn, back_off, now_millis,
 };
+use crate::schema::Layout;
 use crate::{codes, partition};
 
 fn replaces_all(kind: WriteKind) -> bool {
@@ -28,7 +29,7 @@ fn same_rules(then: &Head, now: &Head) -> bool {
         metadata.configuration.retain(|key, _| key.to_lowercase().starts_with("delta."));
         (head.protocol.clone(), metadata.schema_string, metadata.partition_columns, metadata.configuration)
     };
-    rules(then) == rules(now)
+    rules(then) == rules(now) && then.clustering_columns == now.clustering_columns
 }
 
 impl DeltaSink {
@@ -47,9 +48,13 @@ impl DeltaSink {
                 Definition::after(head, &self.setup, commit.kind, &commit.schema).map_err(|error| self.at(error))?;
             let mut actions =
                 self.actions(commit, &staged, now.as_deref(), &table).await.map_err(|error| self.at(error))?;
+            if actions.metadata.is_some() && staged.adds.is_empty() {
+                // Columns that come without rows were never staged.
+                self.advise(ctx, head.map(|head| Layout::of(&head.metadata)).transpose()?.as_ref(), &table.layout);
+            }
             let version = head.map_or(0, |head| head.version + 1);
             if replaces_all(commit.kind) && head.is_some() {
-                actions.txns.push(Txn { app_id: REPLACED_APP.to_owned(), version: version.cast_signed() });
+                actions.txns.push(Txn::lasting(REPLACED_APP, version.cast_signed()));
             }
 
             let has_rows = rows_remain(now.as_deref(), &actions);
@@ -59,7 +64,7 @@ impl DeltaSink {
                     folder.write_attachments(&record).await?;
                 }
                 let written = folder.write(&record, &table.metadata.id, version, has_rows, view.pointer).await?;
-                actions.txns.push(Txn { app_id: folder.app_id(), version: written });
+                actions.txns.push(Txn::lasting(folder.app_id(), written));
                 pointer = Some(written);
             }
 
@@ -116,7 +121,7 @@ impl DeltaSink {
         folder: &StateFolder,
     ) -> Result<()> {
         let only_compacts = commit.kind == WriteKind::Compact && commit.state.is_none();
-        if now.is_some_and(|now| now.txns.get(&folder.app_id()).copied() != view.pointer && !only_compacts) {
+        if now.is_some_and(|now| now.txn_version(&folder.app_id()) != view.pointer && !only_compacts) {
             return Err(self.conflict(format!("got a commit from another run of `{}`", commit.pipeline)));
         }
         let (then, now) = match (&view.head, now) {
@@ -130,7 +135,7 @@ impl DeltaSink {
         if !same_rules(then, &now.head) {
             return Err(self.conflict("had its columns, properties or protocol changed"));
         }
-        let fenced = now.txns.get(clean::FENCE_APP).is_some_and(|version| version.unsigned_abs() > then.version);
+        let fenced = now.txn_version(clean::FENCE_APP).is_some_and(|version| version.unsigned_abs() > then.version);
         if fenced && staged.new_files().next().is_some() {
             return Err(self.conflict("had its uncommitted files deleted by `highwater maintain`"));
         }
@@ -166,11 +171,11 @@ impl DeltaSink {
     ) -> Result<Actions> {
         let head = now.map(|now| &now.head);
         let mut actions = Actions::default();
-        actions.protocol =
-            Some(table.protocol.clone()).filter(|protocol| head.is_none_or(|head| head.protocol != *protocol));
-        actions.metadata =
-            Some(table.metadata.clone()).filter(|metadata| head.is_none_or(|head| head.metadata != *metadata));
-        if actions.metadata.is_some() {
+        if head.is_none_or(|head| head.protocol != table.protocol) {
+            actions.protocol = Some(table.protocol.clone());
+        }
+        if head.is_none_or(|head| head.metadata != table.metadata) {
+            actions.metadata = Some(table.metadata.clone());
             table.check_complete()?;
             constraints::check_columns_exist(table)?;
         }
@@ -180,8 +185,15 @@ impl DeltaSink {
             return Err(constraints::null_in(&column.name));
         }
 
+        if !staged.new_ids.is_subset(&table.new_ids) {
+            return Err(Error::internal("the staged files do not all have the columns that the commit adds"));
+        }
+
         let data_change = commit.kind != WriteKind::Compact;
-        let removed = now.filter(|_| replaces_all(commit.kind)).map_or(&staged.removes, |now| &now.files);
+        let removed = match now {
+            Some(now) if replaces_all(commit.kind) => &now.files,
+            _ => &staged.removes,
+        };
         if data_change && !removed.is_empty() && table.metadata.is_on("delta.appendOnly") {
             return Err(append_only());
         }
@@ -206,6 +218,10 @@ impl DeltaSink {
         actions.info["isBlindAppend"] = (commit.kind == WriteKind::Append).into();
         actions.info["highwater"] =
             json!({"pipeline": commit.pipeline, "sequence": commit.state.as_ref().map(|state| state.sequence)});
+        if let Some(now) = now {
+            let copies_rows = !staged.removes.is_empty() && !staged.adds.is_empty();
+            row_tracking::assign_ids(&mut actions, now, copies_rows)?;
+        }
         Ok(actions)
     }
 }

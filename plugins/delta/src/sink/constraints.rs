@@ -1,4 +1,4 @@
-//! A table's NOT NULL columns, invariants and CHECK constraints.
+//! A table's NOT NULL columns, lengths, invariants and CHECK constraints.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use highwater_core::{Error, Result, types};
 use serde_json::Value;
 
 use super::definition::Definition;
+use super::lengths::Limit;
 use crate::schema::{Column, Kind, find};
 
 const HINT: &str = "correct the row, leave it out in `transform.where`, or drop the constraint";
@@ -26,6 +27,7 @@ struct Check {
 pub(super) struct Constraints {
     /// Only those with a NOT NULL in them.
     columns: Vec<Column>,
+    lengths: Vec<Limit>,
     checks: Vec<Check>,
 }
 
@@ -73,7 +75,11 @@ impl Constraints {
             compile(&name, &sql).map_err(|error: Error| error.at(format!("cannot evaluate {name}")))
         });
         let columns = table.layout.columns().iter().filter(|column| !column.nullable || forbids_null(&column.kind));
-        Ok(Self { columns: columns.cloned().collect(), checks: checks.collect::<Result<_>>()? })
+        Ok(Self {
+            columns: columns.cloned().collect(),
+            lengths: Limit::all_of(&table.layout)?,
+            checks: checks.collect::<Result<_>>()?,
+        })
     }
 
     pub fn check(&self, batch: &RecordBatch) -> Result<()> {
@@ -82,6 +88,7 @@ impl Constraints {
             let values = types::column(batch, &column.name);
             check_nulls(values.as_ref(), &all, column.nullable, &column.kind, &column.name)?;
         }
+        self.lengths.iter().try_for_each(|limit| limit.check(batch))?;
         for Check { name, input, expression } in &self.checks {
             let input = types::conform(batch, input)?;
             let results = expression.evaluate(&input).map_err(|error| error.at(name))?;
@@ -98,10 +105,12 @@ impl Constraints {
 
 fn describe(batch: &RecordBatch, row: usize) -> String {
     let value = |(field, column): (&Arc<Field>, &ArrayRef)| {
-        let text = array_value_to_string(column, row)
-            .ok()
-            .filter(|_| column.logical_nulls().is_none_or(|nulls| nulls.is_valid(row)));
-        format!("{} = {}", field.name(), text.map_or("NULL".to_owned(), |text| text.chars().take(80).collect()))
+        let is_null = column.logical_nulls().is_some_and(|nulls| nulls.is_null(row));
+        let text = match array_value_to_string(column, row) {
+            Ok(text) if !is_null => text.chars().take(80).collect(),
+            _ => "NULL".to_owned(),
+        };
+        format!("{} = {text}", field.name())
     };
     batch.schema_ref().fields().iter().zip(batch.columns()).map(value).collect::<Vec<_>>().join(", ")
 }
@@ -135,7 +144,7 @@ fn check_nulls(
     if !nullable && present.count_set_bits() < reached.count_set_bits() {
         return Err(null_in(path));
     }
-    let Some(values) = values.filter(|_| forbids_null(kind)) else { return Ok(()) };
+    let (Some(values), true) = (values, forbids_null(kind)) else { return Ok(()) };
     let items = |offsets: &[i32], items: &ArrayRef, nullable: bool, kind: &Kind| {
         let mut reached = vec![false; items.len()];
         present.set_indices().for_each(|row| reached[offsets[row] as usize..offsets[row + 1] as usize].fill(true));

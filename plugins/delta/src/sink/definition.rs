@@ -1,24 +1,27 @@
 //! The metadata and protocol that a table has after a write.
 
-use highwater_core::arrow::datatypes::{DataType, Fields, Schema};
+use highwater_core::arrow::datatypes::Schema;
 use highwater_core::sink::WriteKind;
 use highwater_core::{Error, Result, types};
-use serde_json::{Map, json};
+use serde_json::json;
 
-use super::options::Setup;
+use super::evolution::Evolution;
+use super::options::{Setup, TimestampNtz};
 use crate::log::{Head, Metadata, Protocol, now_millis};
-use crate::schema::{Column, Kind, Layout, find, same_name};
+use crate::schema::zoneless::{self, TIMESTAMP_NTZ};
+use crate::schema::{Kind, Layout, NewIds, VARIANT, find};
 
 /// The columns that a change feed adds to a table's own.
 pub const FEED_COLUMNS: [&str; 3] = ["_change_type", "_commit_version", "_commit_timestamp"];
-
-/// JSON parsers stop at 128 levels, of which each struct in a schema takes three.
-const DEEPEST_NESTING: usize = 40;
 
 pub(crate) struct Definition {
     pub protocol: Protocol,
     pub metadata: Metadata,
     pub layout: Layout,
+    /// [`Head::clustering_columns`].
+    pub clustering_columns: Vec<Vec<String>>,
+    /// Empty unless the table maps its columns.
+    pub new_ids: NewIds,
 }
 
 /// Refuses, by name, a table whose rules a write would break.
@@ -35,6 +38,10 @@ pub(crate) fn check_writable(head: &Head, layout: &Layout) -> Result<()> {
             );
         }
     }
+    if let Some(column) = layout.column_holding(VARIANT) {
+        let message = format!("highwater cannot write to a table with the type `variant`, which `{}` has", column.name);
+        return Err(Error::data(message).with_hint("use a table that keeps the JSON in a string column"));
+    }
     Ok(())
 }
 
@@ -50,30 +57,38 @@ impl Definition {
             Some(head) => (head.protocol.clone(), head.metadata.clone()),
             None => new_table(setup),
         };
-        let old = head.map(|head| Layout::of(&head.metadata)).transpose()?;
-        let old_columns = old.as_ref().map_or(&[][..], Layout::columns);
-        let evolution =
-            Evolution { replace: kind == WriteKind::Refresh, mapped: old.as_ref().is_some_and(Layout::is_mapped) };
-        let columns = evolution.columns(old_columns, schema.fields(), "", 0)?;
+        let old = Layout::of(&metadata)?;
+        let replace = kind == WriteKind::Refresh;
+        let evolution = Evolution { replace, ntz_as_timestamp: setup.timestamp_ntz == TimestampNtz::Timestamp };
+        let mut columns = evolution.apply(&old.delivered_columns(), schema.fields())?;
+        zoneless::to_stored(&mut columns);
+        let new_ids = old.map_new_columns(&mut columns, &mut metadata);
 
-        if head.is_none() || evolution.replace {
+        if head.is_none() || replace {
             let names = if setup.partition_by.is_empty() { &metadata.partition_columns } else { &setup.partition_by };
             let spelled = |name: &String| find(&columns, name).map_or(name, |column| &column.name).clone();
             metadata.partition_columns = names.iter().map(spelled).collect();
         }
-        if head.is_none() || columns != old_columns {
+        if head.is_none() || columns != old.columns() {
             metadata.schema_string = serde_json::to_string(&Kind::Struct { fields: columns })?;
         }
         let layout = Layout::of(&metadata)?;
-        if layout.has_type("timestamp_ntz") {
+        if layout.column_holding(TIMESTAMP_NTZ).is_some() {
             protocol.require("timestampNtz");
         }
-        let reserved = FEED_COLUMNS.iter().find(|name| find(layout.columns(), name).is_some());
-        if let Some(name) = reserved.filter(|_| metadata.has_change_feed()) {
+        if metadata.has_change_feed()
+            && let Some(name) = FEED_COLUMNS.iter().find(|name| find(layout.columns(), name).is_some())
+        {
             return Err(Error::data(format!("a table with a change feed cannot have a column called `{name}`"))
                 .with_hint("give it another name in `transform.rename`"));
         }
-        let definition = Self { protocol, metadata, layout };
+        if protocol.lists("clustering") && layout.is_partitioned() {
+            return Err(
+                Error::data("a clustered table cannot be partitioned").with_hint("remove `target.partition_by`")
+            );
+        }
+        let clustering_columns = head.map(|head| head.clustering_columns.clone()).unwrap_or_default();
+        let definition = Self { protocol, metadata, layout, clustering_columns, new_ids };
         definition.check_partition_types()?;
         Ok(definition)
     }
@@ -98,6 +113,10 @@ impl Definition {
         if layout.columns().iter().all(|column| layout.is_partition(&column.name)) {
             return Err(no_data_columns());
         }
+        if let Some(path) = self.clustering_columns.iter().find(|path| !layout.has_physical_path(path)) {
+            return Err(Error::data(format!("the table is clustered by `{}`, which these rows lack", path.join(".")))
+                .with_hint("keep the column, or choose others with ALTER TABLE ... CLUSTER BY"));
+        }
         Ok(())
     }
 }
@@ -118,94 +137,4 @@ fn new_table(setup: &Setup) -> (Protocol, Metadata) {
     let mut protocol = Protocol::basic();
     protocol.require_properties(&metadata);
     (protocol, metadata)
-}
-
-/// Fits a table's columns to new rows. A column that stays keeps its comment, NOT NULL and mapping.
-struct Evolution {
-    /// The new columns take the place of the old, and may have other types.
-    replace: bool,
-    mapped: bool,
-}
-
-impl Evolution {
-    fn columns(&self, old: &[Column], new: &Fields, parent: &str, depth: usize) -> Result<Vec<Column>> {
-        let mut columns = if self.replace { Vec::new() } else { old.to_vec() };
-        let mut seen = std::collections::HashMap::new();
-        for field in new {
-            let path = if parent.is_empty() { field.name().clone() } else { format!("{parent}.{}", field.name()) };
-            if let Some(twin) = seen.insert(field.name().to_lowercase(), field.name()) {
-                return Err(Error::data(format!(
-                    "Delta cannot tell `{path}` from `{twin}`, as it ignores letter case"
-                ))
-                .with_hint("give one of them another name in `transform.rename`"));
-            }
-            let index = old.iter().position(|column| same_name(&column.name, field.name()));
-            let kind = self.kind(index.map(|index| &old[index].kind), field.data_type(), &path, depth)?;
-            match index {
-                Some(index) if self.replace => {
-                    columns.push(Column { name: field.name().clone(), kind, ..old[index].clone() })
-                }
-                Some(index) => columns[index].kind = kind,
-                None if self.mapped => {
-                    return Err(Error::data(format!(
-                        "highwater cannot add `{path}` to a table with the Delta feature `columnMapping`"
-                    ))
-                    .with_hint("add the column with ALTER TABLE, or leave it out in `transform.drop`"));
-                }
-                None => columns.push(Column { name: field.name().clone(), kind, nullable: true, metadata: Map::new() }),
-            }
-        }
-        Ok(columns)
-    }
-
-    fn kind(&self, old: Option<&Kind>, new: &DataType, path: &str, depth: usize) -> Result<Kind> {
-        if depth > DEEPEST_NESTING {
-            let column = path.split('.').next().unwrap_or(path);
-            return Err(Error::data(format!(
-                "`{column}` nests deeper than the {DEEPEST_NESTING} levels that Delta readers take"
-            ))
-            .with_hint("keep it as text, by giving it the type `json` in `source.columns`"));
-        }
-        let inner = |old: Option<&Kind>, new: &DataType| self.kind(old, new, path, depth + 1).map(Box::new);
-        let kind = match (new, old) {
-            (DataType::Null, Some(old)) => old.clone(),
-            (DataType::Struct(fields), _) => {
-                Kind::Struct { fields: self.columns(old.map_or(&[], Kind::fields), fields, path, depth + 1)? }
-            }
-            (DataType::List(item), Some(Kind::Array { element_type, contains_null })) => Kind::Array {
-                element_type: inner(Some(element_type), item.data_type())?,
-                contains_null: *contains_null,
-            },
-            (DataType::List(item), _) => {
-                Kind::Array { element_type: inner(None, item.data_type())?, contains_null: true }
-            }
-            (DataType::Map(entries, _), _) => {
-                let DataType::Struct(pair) = entries.data_type() else { return Err(unstorable(path, new)) };
-                let [key, value] = &pair[..] else { return Err(unstorable(path, new)) };
-                let (old_key, old_value, value_contains_null) = match old {
-                    Some(Kind::Map { key_type, value_type, value_contains_null }) => {
-                        (Some(&**key_type), Some(&**value_type), *value_contains_null)
-                    }
-                    _ => (None, None, true),
-                };
-                let (key_type, value_type) = (inner(old_key, key.data_type())?, inner(old_value, value.data_type())?);
-                Kind::Map { key_type, value_type, value_contains_null }
-            }
-            _ => Kind::primitive(new).filter(|_| !new.is_null()).ok_or_else(|| unstorable(path, new))?,
-        };
-        let retyped = old.is_some_and(|old| match (old, &kind) {
-            (Kind::Primitive(old), Kind::Primitive(new)) => old.replace(' ', "") != *new,
-            _ => std::mem::discriminant(old) != std::mem::discriminant(&kind),
-        });
-        if retyped && !self.replace {
-            return Err(Error::data(format!("`{path}` has another type in the table than {new}"))
-                .with_hint("convert it in `source.columns`, or rebuild the table with `--full-refresh`"));
-        }
-        Ok(kind)
-    }
-}
-
-fn unstorable(path: &str, data_type: &DataType) -> Error {
-    Error::data(format!("Delta cannot store `{path}`, which is {data_type}"))
-        .with_hint("give it a type in `source.columns`")
 }

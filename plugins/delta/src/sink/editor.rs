@@ -55,7 +55,10 @@ impl Editor for DeltaSink {
         let files: Vec<_> = snapshot.files.iter().collect();
         let part = |file: &&DataFile| {
             let mut part = Part::new(serde_json::to_value(file.reference())?, file.size.unwrap_or(0));
-            if layout.is_partitioned() {
+            if file.clustering_provider.is_some() {
+                // Only the engine that clustered a file may mix its rows with others, so it is a group of its own.
+                part.group = file.path.clone();
+            } else if layout.is_partitioned() {
                 part.group = serde_json::to_string(&partition::values_of(&layout, file))?;
             }
             Ok(part)
@@ -100,7 +103,8 @@ impl Editor for DeltaSink {
                 let values = partition::values_of(&Layout::of(&head.metadata)?, &file);
                 let name = files::new_name("", &values);
                 let summary = remove_rows(&open.reader, &gone, &self.table.root().join(&name)).await?;
-                staged.adds.push(files::describe(&name, &values, &summary, stats::indexed_columns(&head.metadata)));
+                let indexed = stats::Indexed::of(&head.metadata, &head.clustering_columns);
+                staged.adds.push(files::describe(&name, &values, &summary, &indexed));
             }
         }
         staged.removes.push(file);

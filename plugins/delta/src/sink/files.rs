@@ -46,7 +46,7 @@ pub(super) fn new_name(prefix: &str, values: &PartitionValues) -> String {
 }
 
 /// The `add` of a finished file.
-pub(super) fn describe(name: &str, values: &PartitionValues, summary: &Summary, indexed: usize) -> DataFile {
+pub(super) fn describe(name: &str, values: &PartitionValues, summary: &Summary, indexed: &stats::Indexed) -> DataFile {
     DataFile {
         path: partition::to_uri(name),
         partition_values: Some(values.iter().cloned().collect()),
@@ -81,7 +81,7 @@ pub(super) struct Files {
     ctx: Context,
     share: OpenFileShare,
     prefix: &'static str,
-    indexed: usize,
+    indexed: stats::Indexed,
     keys: Vec<PartitionColumn>,
     converter: RowConverter,
     stored_columns: Vec<usize>,
@@ -119,7 +119,7 @@ impl Files {
             ctx: ctx.clone(),
             share: OpenFileShare::new(ctx),
             prefix,
-            indexed: stats::indexed_columns(&definition.metadata),
+            indexed: stats::Indexed::of(&definition.metadata, &definition.clustering_columns),
             converter: RowConverter::new(key_types.collect())?,
             keys,
             stored_columns,
@@ -276,7 +276,7 @@ impl Files {
     async fn close(&mut self, partitions: &[usize]) -> Result<()> {
         let mut closing = Vec::new();
         for &index in partitions {
-            let (values, indexed) = (self.partitions[index].values.clone(), self.indexed);
+            let (values, indexed) = (self.partitions[index].values.clone(), &self.indexed);
             if let Some((name, writer)) = self.partitions[index].open.take() {
                 closing.push(async move { Ok(describe(&name, &values, &writer.close().await?, indexed)) });
             }

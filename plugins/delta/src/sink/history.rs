@@ -27,7 +27,7 @@ pub(super) async fn fault(table: &Table, state: &Envelope, pointer: i64, now: &S
 }
 
 async fn what_undid(table: &Table, state: &Envelope, pointer: i64, now: &Snapshot) -> Result<Option<String>> {
-    if let Some(version) = now.txns.get(REPLACED_APP)
+    if let Some(version) = now.txn_version(REPLACED_APP)
         && version.unsigned_abs() > state.version
     {
         return Ok(Some(format!("was overwritten in version {version}")));

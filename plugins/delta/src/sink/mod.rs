@@ -1,13 +1,18 @@
 //! The `delta` sink.
 
+mod advice;
 mod clean;
 mod commit;
 mod constraints;
 mod definition;
 mod editor;
+mod evolution;
+mod expired;
 mod files;
 mod history;
+mod lengths;
 mod options;
+mod row_tracking;
 mod stage;
 mod state;
 mod stats;
@@ -27,12 +32,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use definition::FEED_COLUMNS;
+use expired::Expired;
 pub(crate) use options::Setup;
 use state::StateFolder;
 
-use crate::codes;
 use crate::log::{self, DataFile, Head, Keep, Snapshot, Table};
-use crate::schema::{Layout, same_name};
+use crate::schema::{Layout, NewIds};
 
 inventory::submit! {
     Plugin::sink::<options::Options>("delta", "A Delta Lake table, with rows and state in one commit", build)
@@ -73,6 +78,8 @@ struct Staged {
     changes: Vec<DataFile>,
     /// The NOT NULL columns that rows of a refresh came without. Another split may keep them in the table.
     lacked: BTreeSet<String>,
+    /// What the files call the columns that they add to a table with column mapping.
+    new_ids: NewIds,
 }
 
 impl Staged {
@@ -83,6 +90,7 @@ impl Staged {
             sum.removes.extend(staged.removes);
             sum.changes.extend(staged.changes);
             sum.lacked.extend(staged.lacked);
+            sum.new_ids.extend(staged.new_ids);
             Ok(sum)
         })
     }
@@ -106,22 +114,32 @@ impl DeltaSink {
     }
 
     async fn pointer(&self, folder: &StateFolder) -> Result<Option<i64>> {
-        Ok(self.table.latest(Keep::Head).await?.and_then(|now| now.txns.get(&folder.app_id()).copied()))
+        Ok(self.table.latest(Keep::Head).await?.and_then(|now| now.txn_version(&folder.app_id())))
     }
 
-    fn warn_of_unused_setup(&self, ctx: &Context, layout: &Layout) {
-        let (wanted, actual) = (&self.setup.partition_by, &layout.partition_columns);
-        let same = wanted.len() == actual.len() && wanted.iter().zip(actual).all(|(a, b)| same_name(a, b));
-        if !wanted.is_empty() && !same {
-            ctx.warn_as(
-                codes::PARTITIONING_DIFFERS,
-                format!(
-                    "{} is partitioned by [{}]; `target.partition_by` only changes that in a `--full-refresh`",
-                    self.table.root(),
-                    actual.join(", ")
-                ),
-            );
-        }
+    /// Puts the pipeline's state into `target`, or why it cannot be trusted.
+    async fn read_state(&self, folder: &StateFolder, now: &Snapshot, target: &mut Target) -> Result<()> {
+        let (pointer, envelope) = match now.txn_version(&folder.app_id()) {
+            Some(pointer) => match folder.read(pointer).await? {
+                Ok(envelope) => (pointer, envelope),
+                Err(fault) => {
+                    target.fault = Some(fault);
+                    return Ok(());
+                }
+            },
+            None => match expired::find(&self.table, folder, now).await? {
+                Expired::Nothing => return Ok(()),
+                Expired::Committed(pointer, envelope) => (pointer, envelope),
+                Expired::Unproven(envelope) => {
+                    target.fault = Some(expired::fault(&self.table));
+                    target.state = Some(envelope.document.into());
+                    return Ok(());
+                }
+            },
+        };
+        target.fault = history::fault(&self.table, &envelope, pointer, now).await?;
+        target.state = Some(envelope.document.into());
+        Ok(())
     }
 }
 
@@ -132,25 +150,21 @@ impl Sink for DeltaSink {
         target.state_support = StateSupport::Attachments;
         let Some(now) = self.table.latest(Keep::Files).await? else {
             target.rows = Some(0);
+            target.uniform_files = self.setup.maps_columns();
             return Ok(target);
         };
         let layout = Layout::of(&now.head.metadata).map_err(|error| self.at(error))?;
         definition::check_writable(&now.head, &layout).map_err(|error| self.at(error))?;
 
         let folder = StateFolder::new(&self.table, pipeline);
-        let pointer = now.txns.get(&folder.app_id()).copied();
-        if let Some(pointer) = pointer {
-            match folder.read(pointer).await? {
-                Ok(envelope) => {
-                    target.fault = history::fault(&self.table, &envelope, pointer, &now).await?;
-                    target.state = Some(envelope.document.into());
-                }
-                Err(fault) => target.fault = Some(fault),
-            }
-        }
+        let pointer = now.txn_version(&folder.app_id());
+        self.read_state(&folder, &now, &mut target).await?;
         ctx.check_cancelled()?;
-        target.schema = Some(layout.schema().clone());
         target.version = Some(now.head.version);
+        target.schema = Some(layout.delivered_schema()?);
+        // The id of a new column depends on which others are new, and each file holds the ids.
+        target.uniform_files = layout.is_mapped();
+        target.defaults = layout.defaults();
         target.has_rows = now.has_rows();
         target.rows = now.files.iter().map(DataFile::live_rows).sum();
         let names = state::pipelines(&now.txns).map(|(name, _)| name);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use highwater_core::Result;
 use highwater_core::config::PluginConfig;
+use highwater_core::storage::Location;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,13 +24,29 @@ pub(crate) struct Options {
     /// Table properties, such as `delta.enableChangeDataFeed: true`. Used when the table is created.
     #[serde(default)]
     properties: BTreeMap<String, Value>,
+    /// How timestamps without a zone are stored. Used when a column is created, or replaced by `--full-refresh`.
+    #[serde(default)]
+    timestamp_ntz: TimestampNtz,
 }
 
-/// How a table that does not exist yet is set up.
+/// The Delta type of a timestamp without a zone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TimestampNtz {
+    /// `timestamp_ntz`, which needs Delta reader version 3.
+    #[default]
+    Keep,
+    /// `timestamp`, with the same date and time of day in UTC. Every reader takes it.
+    Timestamp,
+}
+
+/// How a table or a column that does not exist yet is set up.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Setup {
     pub partition_by: Vec<String>,
     pub properties: BTreeMap<String, String>,
+    pub timestamp_ntz: TimestampNtz,
+    pub is_in_onelake: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +67,7 @@ const PROPERTIES: &[(&str, Accepts)] = &[
     ("delta.checkpoint.writeStatsAsStruct", Accepts::Boolean),
     ("delta.checkpointInterval", Accepts::AtLeast(1)),
     ("delta.checkpointPolicy", Accepts::OneOf(&["classic"])),
-    ("delta.columnMapping.mode", Accepts::OneOf(&["none"])),
+    ("delta.columnMapping.mode", Accepts::OneOf(&["none", "name", "id"])),
     ("delta.dataSkippingNumIndexedCols", Accepts::AtLeast(-1)),
     ("delta.deletedFileRetentionDuration", Accepts::Interval),
     ("delta.enableChangeDataFeed", Accepts::Boolean),
@@ -66,7 +83,7 @@ const PROPERTIES: &[(&str, Accepts)] = &[
 
 impl Setup {
     pub fn from_config(config: &PluginConfig) -> Result<Self> {
-        let Options { partition_by, properties, .. } = config.parse()?;
+        let Options { partition_by, properties, timestamp_ntz, .. } = config.parse()?;
         let repeated =
             |(index, name): &(usize, &String)| partition_by[..*index].iter().any(|earlier| same_name(earlier, name));
         if let Some((_, name)) = partition_by.iter().enumerate().find(repeated) {
@@ -76,8 +93,19 @@ impl Setup {
         properties.into_iter().for_each(|(key, value)| flatten(key, value, &mut flat));
         let checked =
             flat.into_iter().map(|(key, value)| check(key, value).map_err(|reason| config.error("properties", reason)));
-        Ok(Self { partition_by, properties: checked.collect::<Result<_>>()? })
+        let properties = checked.collect::<Result<_>>()?;
+        Ok(Self { partition_by, properties, timestamp_ntz, is_in_onelake: is_in_onelake(&config.location("path")?) })
     }
+
+    /// Whether a new table maps its columns.
+    pub fn maps_columns(&self) -> bool {
+        self.properties.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none")
+    }
+}
+
+fn is_in_onelake(table: &Location) -> bool {
+    let host = table.written().split('/').nth(2).unwrap_or_default();
+    table.local_path().is_none() && host.to_lowercase().ends_with(".fabric.microsoft.com")
 }
 
 /// `--set` and TOML turn a dotted key into nested maps.

@@ -25,14 +25,13 @@ impl DeltaSink {
         let table = Definition::after(head.as_ref(), &self.setup, request.kind, &request.schema)
             .map_err(|error| self.at(error))?;
         let mut staged = Staged::default();
-        if let Some(head) = &head {
-            self.warn_of_unused_setup(ctx, &table.layout);
-            if matches!(request.kind, WriteKind::Overwrite | WriteKind::Refresh)
-                && head.metadata.is_on("delta.appendOnly")
-            {
-                return Err(self.at(append_only()));
-            }
-            let old = Layout::of(&head.metadata)?;
+        let replaces_all = matches!(request.kind, WriteKind::Overwrite | WriteKind::Refresh);
+        if replaces_all && head.as_ref().is_some_and(|head| head.metadata.is_on("delta.appendOnly")) {
+            return Err(self.at(append_only()));
+        }
+        let old = head.map(|head| Layout::of(&head.metadata)).transpose()?;
+        self.advise(ctx, old.as_ref(), &table.layout);
+        if let Some(old) = old {
             let lacked =
                 old.columns().iter().filter(|old| !old.nullable && find(table.layout.columns(), &old.name).is_none());
             staged.lacked = lacked.map(|column| column.name.clone()).collect();
@@ -41,11 +40,13 @@ impl DeltaSink {
             WriteKind::Compact => None,
             _ => Some(Constraints::of(&table).map_err(|error| self.at(error))?),
         };
-        let files = Files::new(ctx, &self.table, &table, &request.schema, "")?;
-        staged.adds = self.write(ctx, files, &request.schema, constraints, batches).await?;
+        let schema = table.layout.stored_schema(&request.schema);
+        let files = Files::new(ctx, &self.table, &table, &schema, "")?;
+        staged.adds = self.write(ctx, files, &schema, constraints, batches).await?;
         if staged.adds.is_empty() {
-            staged.lacked.clear();
+            return Receipt::new(&Staged::default());
         }
+        staged.new_ids = table.new_ids;
         Receipt::new(&staged)
     }
 
@@ -62,6 +63,7 @@ impl DeltaSink {
         let schema = Arc::new(Schema::new(own.iter().cloned().chain([change_type]).collect::<Fields>()));
         let table = Definition::after(head.as_ref(), &self.setup, request.kind, &Schema::new(own))
             .map_err(|error| self.at(error))?;
+        let schema = table.layout.stored_schema(&schema);
         let files = Files::new(ctx, &self.table, &table, &schema, "_change_data/")?;
         let changes = self.write(ctx, files, &schema, None, batches).await?;
         Receipt::new(&Staged { changes: changes.iter().map(DataFile::reference).collect(), ..Staged::default() })

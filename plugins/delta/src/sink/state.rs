@@ -10,7 +10,7 @@ use highwater_core::{Error, Result};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
-use crate::log::{self, CONCURRENT_REQUESTS, Table};
+use crate::log::{self, CONCURRENT_REQUESTS, Table, Txn};
 
 /// Starts the `appId` of a pipeline's `txn`. Its name follows as it is.
 const APP_PREFIX: &str = "highwater:";
@@ -57,8 +57,13 @@ fn sequence_of(pointer: i64) -> i64 {
 }
 
 /// The pipelines that keep state in a table with these `txn` actions, each with its pointer.
-pub(super) fn pipelines(txns: &BTreeMap<String, i64>) -> impl Iterator<Item = (&str, i64)> {
-    txns.iter().filter_map(|(app, pointer)| Some((app.strip_prefix(APP_PREFIX)?, *pointer)))
+pub(super) fn pipelines(txns: &BTreeMap<String, Txn>) -> impl Iterator<Item = (&str, i64)> {
+    txns.iter().filter_map(|(app, txn)| Some((app.strip_prefix(APP_PREFIX)?, txn.version)))
+}
+
+/// The pointer that names `file`, if it is a state file.
+fn pointer_to(file: &ObjectMeta) -> Option<i64> {
+    file.location.filename()?.strip_suffix(".json")?.parse().ok()
 }
 
 /// The state files of one pipeline.
@@ -110,6 +115,19 @@ impl StateFolder {
             Ok(_) => Err(format!("the state file {file} is damaged: it belongs to another pipeline")),
             Err(error) => Err(format!("the state file {file} is damaged: {error}")),
         })
+    }
+
+    /// Every state that can be read, with its pointer, whether it was committed or not.
+    pub async fn read_all(&self) -> Result<Vec<(i64, Envelope)>> {
+        let files: Vec<_> = self.folder.store()?.list(Some(self.folder.path())).try_collect().await?;
+        let pointers: Vec<_> = files.iter().filter_map(pointer_to).collect();
+        let mut states = Vec::new();
+        for pointer in pointers {
+            if let Ok(envelope) = self.read(pointer).await? {
+                states.push((pointer, envelope));
+            }
+        }
+        Ok(states)
     }
 
     /// The documents from `pointer` backward, as far as they are kept.
@@ -197,8 +215,7 @@ impl StateFolder {
         };
         let recent = sequence_of(pointer) - KEPT_STATES + 1..=sequence_of(pointer);
         files.retain(|file| {
-            let pointer = file.location.filename().and_then(|name| name.strip_suffix(".json")?.parse().ok());
-            let in_history = pointer.is_some_and(|pointer| recent.contains(&sequence_of(pointer)));
+            let in_history = pointer_to(file).is_some_and(|pointer| recent.contains(&sequence_of(pointer)));
             file.last_modified < cutoff && !in_history && !needed.contains(&file.location)
         });
         Ok(files)

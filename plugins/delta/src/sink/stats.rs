@@ -9,24 +9,45 @@ use highwater_formats::Summary;
 use serde_json::Value;
 
 use crate::log::Metadata;
+use crate::schema::same_name;
 
 const DEFAULT_INDEXED_COLUMNS: usize = 32;
 
 /// Text is cut to this many characters.
 const LONGEST_TEXT: usize = 64;
 
-/// How many leading columns of a table get statistics.
-pub(super) fn indexed_columns(metadata: &Metadata) -> usize {
-    match metadata.property("delta.dataSkippingNumIndexedCols").map(str::parse::<i64>) {
-        Some(Ok(count)) => usize::try_from(count).unwrap_or(usize::MAX),
-        _ => DEFAULT_INDEXED_COLUMNS,
+/// The columns of a table that get statistics.
+#[derive(Debug, Clone)]
+pub(super) struct Indexed {
+    /// So many from the first on.
+    leading: usize,
+    /// And these, wherever they are, by their physical names.
+    clustering_columns: Vec<Vec<String>>,
+}
+
+impl Indexed {
+    pub fn of(metadata: &Metadata, clustering_columns: &[Vec<String>]) -> Self {
+        let leading = match metadata.property("delta.dataSkippingNumIndexedCols").map(str::parse::<i64>) {
+            Some(Ok(count)) => usize::try_from(count).unwrap_or(usize::MAX),
+            _ => DEFAULT_INDEXED_COLUMNS,
+        };
+        Self { leading, clustering_columns: clustering_columns.to_vec() }
+    }
+
+    fn includes(&self, position: usize, path: &[String]) -> bool {
+        let is_path =
+            |column: &Vec<String>| column.len() == path.len() && column.iter().zip(path).all(|(a, b)| same_name(a, b));
+        position < self.leading || self.clustering_columns.iter().any(is_path)
     }
 }
 
 /// The `stats` of an `add`.
-pub(super) fn to_json(summary: &Summary, indexed: usize) -> String {
+pub(super) fn to_json(summary: &Summary, indexed: &Indexed) -> String {
     let (mut min, mut max, mut nulls) = (Object::default(), Object::default(), Object::default());
-    for leaf in summary.leaves.iter().take(indexed) {
+    for (position, leaf) in summary.leaves.iter().enumerate() {
+        if !indexed.includes(position, &leaf.path) {
+            continue;
+        }
         if let Some(count) = leaf.nulls {
             nulls.insert(&leaf.path, count.to_string());
         }

@@ -108,7 +108,8 @@ impl MetadataTable {
 
     fn state_in(&self, own: &RecordBatch) -> Result<Option<StoredState>> {
         let state = |row: usize| {
-            let text = |column: &ArrayRef| array_value_to_string(column, row).ok().filter(|_| column.is_valid(row));
+            let text =
+                |column: &ArrayRef| if column.is_valid(row) { array_value_to_string(column, row).ok() } else { None };
             super::from_fields(|field| text(own.column_by_name(field)?), &self.root)
         };
         let states = (0..own.num_rows()).map(state).collect::<Result<Vec<_>>>()?;

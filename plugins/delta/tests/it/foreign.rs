@@ -7,10 +7,12 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, DataType::*, Field, Schema, TimeUnit};
 use futures::TryStreamExt;
-use highwater_core::registry;
+use highwater_core::config::PluginConfig;
 use highwater_core::sink::WriteKind::*;
+use highwater_core::sink::{StageRequest, Target};
 use highwater_core::source::PlanRequest;
 use highwater_core::watermark::Window;
+use highwater_core::{Context, registry};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use roaring::RoaringTreemap;
@@ -128,8 +130,43 @@ async fn nested_columns_are_mapped_by_name_or_id_for_reading_and_writing() {
         assert_eq!(table.rows().await, [json!({"id": 1, "items": [{"a": 4, "b": 3}]}), new]);
         assert!(table.actions(3, "add")[0]["stats"].as_str().unwrap().contains("\"c6\":7"));
         let wider = Schema::new([logical.fields().to_vec(), vec![Arc::new(Field::new("more", Utf8, true))]].concat());
-        let error = table.write("p", Append, batch(&Arc::new(wider), &id_rows([4])), None).await.unwrap_err();
-        assert!(error.message().contains("`more`") && error.message().contains("columnMapping"));
+        let more = json!({"id": 4, "more": "x"});
+        table.append(batch(&Arc::new(wider), std::slice::from_ref(&more)), 2).await;
+        assert_eq!(table.rows().await[2], more);
+        assert_eq!(table.actions(4, "metaData")[0]["configuration"]["delta.columnMapping.maxColumnId"], "7");
+    }
+}
+
+#[tokio::test]
+async fn files_that_number_new_columns_otherwise_than_the_commit_are_refused() {
+    let table = Fixture::with(json!({"properties": {"delta.columnMapping.mode": "id"}}));
+    let (narrow, wide) = (schema(&[("b", Int64)]), schema(&[("a", Int64), ("b", Int64)]));
+    let mut commit = table.prepare("p", Append, &[batch(&narrow, &[json!({"b": 1})])], None).await.unwrap();
+    assert!(commit.target.uniform_files);
+    commit.schema = wide;
+
+    assert!(table.commit(&commit).await.unwrap_err().message().contains("staged files"));
+}
+
+#[tokio::test]
+async fn a_target_in_onelake_warns_of_timestamps_without_a_zone_unless_they_are_stored_with_one() {
+    let onelake = "abfss://workspace@onelake.dfs.fabric.microsoft.com/sales.Lakehouse/Tables/orders";
+    let azure = "abfss://lake@account.dfs.core.windows.net/orders";
+    let https = "https://onelake.dfs.fabric.microsoft.com/workspace/sales.Lakehouse/Tables/orders";
+    let cases = [(onelake, "keep", true), (https, "keep", true), (onelake, "timestamp", false), (azure, "keep", false)];
+    for (path, setting, warns) in cases {
+        let options = json!({"azure_storage_endpoint": "http://127.0.0.1:9", "azure_storage_token": "token"});
+        let config = PluginConfig::new("delta").with("path", path).with("storage_options", options);
+        let sink = registry::sink(&config.with("timestamp_ntz", setting)).unwrap();
+        let columns = schema(&[("at", Timestamp(TimeUnit::Microsecond, None))]);
+        let ctx = Context::default();
+
+        // Staging no rows sends no request.
+        let request = StageRequest::new(&Target::default(), Append, columns);
+        sink.stage(&ctx, &request, Box::pin(futures::stream::empty())).await.unwrap();
+
+        let codes: Vec<_> = ctx.notices().into_iter().map(|notice| notice.code).collect();
+        assert_eq!(codes, if warns { vec!["delta_timestamp_ntz_in_onelake"] } else { vec![] }, "{path} {setting}");
     }
 }
 
@@ -247,7 +284,7 @@ async fn not_null_holds_for_columns_fields_and_items_but_not_under_a_null() {
 async fn what_cannot_be_honoured_is_refused_by_name() {
     let with = |key: &str| json!({"name": "id", "type": "long", "nullable": true, "metadata": {key: "1"}});
     let cases = [
-        (column("id", json!("long")), "rowTracking", "`rowTracking`"),
+        (column("id", json!("long")), "icebergCompatV2", "`icebergCompatV2`"),
         (with("delta.generationExpression"), "generatedColumns", "`generatedColumns`"),
         (with("delta.identity.start"), "identityColumns", "`identityColumns`"),
         (column("id", json!("variant")), "variantType", "`variant`"),

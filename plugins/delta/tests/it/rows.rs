@@ -191,9 +191,11 @@ async fn an_append_only_table_takes_appends_and_compaction_and_nothing_else() {
 
 #[test]
 fn a_property_that_cannot_be_honoured_is_a_config_error() {
-    for (key, value) in
-        [("delta.enableRowTracking", "true"), ("delta.columnMapping.mode", "name"), ("delta.checkpointInterval", "0")]
-    {
+    for (key, value) in [
+        ("delta.enableRowTracking", "true"),
+        ("delta.columnMapping.mode", "position"),
+        ("delta.checkpointInterval", "0"),
+    ] {
         let config = PluginConfig::new("delta").with("path", "table").with("properties", json!({key: value}));
         let error = registry::sink(&config).err().unwrap();
         assert!(error.kind() == ErrorKind::Config && error.message().contains(key), "{error}");

@@ -1,0 +1,68 @@
+//! Warnings about a table that highwater can write, but that is not what was asked for or that others will stumble on.
+
+use highwater_core::Context;
+
+use super::DeltaSink;
+use crate::codes;
+use crate::schema::zoneless::TIMESTAMP_NTZ;
+use crate::schema::{Layout, same_name};
+
+/// Spark takes a name with one of these only in a table that maps its columns.
+const NEED_MAPPING: [char; 10] = [' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '='];
+
+impl DeltaSink {
+    /// Warns about a write that leaves the table with the columns `new`. `old` are those of a table that exists.
+    pub(super) fn advise(&self, ctx: &Context, old: Option<&Layout>, new: &Layout) {
+        if old.is_some() {
+            self.warn_of_unused_partitioning(ctx, new);
+        }
+        self.warn_of_names(ctx, old, new);
+        self.warn_of_timestamp_ntz(ctx, new);
+    }
+
+    fn warn_of_unused_partitioning(&self, ctx: &Context, layout: &Layout) {
+        let (wanted, actual) = (&self.setup.partition_by, &layout.partition_columns);
+        let same = wanted.len() == actual.len() && wanted.iter().zip(actual).all(|(a, b)| same_name(a, b));
+        if !wanted.is_empty() && !same {
+            let message = format!(
+                "{} is partitioned by [{}]; `target.partition_by` only changes that in a `--full-refresh`",
+                self.table.root(),
+                actual.join(", ")
+            );
+            ctx.warn_as(codes::PARTITIONING_DIFFERS, message);
+        }
+    }
+
+    /// Only the write that brings the first such name warns.
+    fn warn_of_names(&self, ctx: &Context, old: Option<&Layout>, new: &Layout) {
+        if new.is_mapped() || old.and_then(name_needing_mapping).is_some() {
+            return;
+        }
+        if let Some(name) = name_needing_mapping(new) {
+            let message = format!(
+                "Spark cannot alter {}, since a name such as `{name}` needs column mapping; rename such columns in \
+                 `transform.rename`, or create the table with `delta.columnMapping.mode: name` in `target.properties`",
+                self.table.root()
+            );
+            ctx.warn_as(codes::NAME_NEEDS_MAPPING, message);
+        }
+    }
+
+    fn warn_of_timestamp_ntz(&self, ctx: &Context, layout: &Layout) {
+        if self.setup.is_in_onelake
+            && let Some(column) = layout.column_holding(TIMESTAMP_NTZ)
+        {
+            let message = format!(
+                "Fabric's SQL endpoint and Direct Lake leave out timestamps without a zone, such as `{}` of {}; set \
+                 `target.timestamp_ntz: timestamp`, and run with `--full-refresh` if the table has the column already",
+                column.name,
+                self.table.root()
+            );
+            ctx.warn_as(codes::TIMESTAMP_NTZ_IN_ONELAKE, message);
+        }
+    }
+}
+
+fn name_needing_mapping(layout: &Layout) -> Option<&str> {
+    layout.all_columns().into_iter().map(|column| column.name.as_str()).find(|name| name.contains(NEED_MAPPING))
+}
