@@ -73,11 +73,11 @@ impl Numbers {
         let Some(text) = inexact.get() else { return Ok(marks) };
         let name = self.whole.name();
         Err(Error::data(format!(
-            "the watermark {text:?} has a fraction, which `watermark_type: {name}` drops, so later rows could be lost"
+            "{text:?} has a fraction, which `watermark_type: {name}` drops, so later rows could be lost"
         ))
         .with_hint(
-            "in mode `incremental_watermark` set `load.watermark_inclusive: true`; or make it whole with \
-             `watermark_expression`, like `CAST(CAST(ts AS DECIMAL(28,6)) * 1000000 AS BIGINT)`",
+            "make it whole with `watermark_expression`, like `CAST(CAST(ts AS DECIMAL(28,6)) * 1000000 AS BIGINT)`; \
+             or, if the fraction need not order the changes to a key, set `load.watermark_inclusive: true`",
         ))
     }
 }

@@ -16,6 +16,7 @@ fn utf8_that_is_padded_by_characters_keeps_its_columns() {
     let fixed = "Jörg    01Köln  Ann     02Oslo  Åsa Öst 03Umeå  ";
     let unsaid = mainframe("encoding: utf-8, record_format: lines", &[fields[0], "05 REST PIC X(12)"], lines);
     unsaid.run().ok().says(&["`lengths_count: characters`"]);
+    mainframe("encoding: utf-8", &fields, fixed).run().fails(1, &["`lengths_count: characters`"]);
 
     for (format, content) in [("lines", lines), ("fixed", fixed)] {
         let keys = format!("encoding: utf-8, record_format: {format}, lengths_count: characters");

@@ -31,6 +31,8 @@ pub(crate) struct FileFormat {
     pub options: Options,
     trailer_count: Option<Probe>,
     ebcdic: bool,
+    /// The file is UTF-8, and nothing says whether its lengths count bytes.
+    may_count_characters: bool,
     layout_size: usize,
 }
 
@@ -43,6 +45,7 @@ impl FileFormat {
             options: options.clone(),
             trailer_count: count.transpose()?.map(|id| settings.probe(id)),
             ebcdic: settings.file_page.is_ebcdic(),
+            may_count_characters: settings.file_page.utf8 && options.lengths_count.is_none(),
             layout_size: program.size,
         })
     }
@@ -64,7 +67,11 @@ impl FileFormat {
     /// Names the file that does not fit, and the likeliest cause.
     pub fn misfit(&self, file: &str, head: &[u8], error: Error) -> Error {
         let hint = self.suspicion(head).or_else(|| error.hint().map(str::to_owned));
-        error.at(file).with_hint(hint.as_deref().unwrap_or(diagnosis::general_hint(&self.framing)))
+        let mut hint = hint.unwrap_or_else(|| diagnosis::general_hint(&self.framing).to_owned());
+        if self.may_count_characters && !head.is_ascii() {
+            hint += ". If its fields are padded by characters and not by bytes, set `lengths_count: characters`";
+        }
+        error.at(file).with_hint(hint)
     }
 }
 

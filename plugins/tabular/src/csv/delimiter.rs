@@ -227,5 +227,14 @@ fn single_column(head: Head, readings: &[Reading]) -> Result<Mark> {
     {
         return Err(either(space, header.len(), Mark::NONE));
     }
+    let has_gap = |row: &Row| memchr::memmem::find(table.raw(row).trim_ascii(), b"  ").is_some();
+    if table.rows.len() > 1 && table.rows.iter().all(has_gap) {
+        return Err(ambiguous(
+            "the delimiter",
+            "there is none, but spaces seem to line up columns",
+            "read fixed widths with `source.type: mainframe` and `record_format: lines`, or set `source.delimiter: none` \
+             if the file has one column",
+        ));
+    }
     Ok(Mark::NONE)
 }

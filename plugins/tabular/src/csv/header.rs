@@ -16,6 +16,8 @@ use super::settings::Settings;
 /// The rows that decide the delimiter and the header.
 pub(super) const SAMPLE_ROWS: usize = 200;
 pub(super) const MOST_TITLE_ROWS: usize = 30;
+/// What comments above a header start with.
+const COMMENT_MARKS: [&[u8]; 4] = [b"#", b"//", b"-- ", b"% "];
 
 /// The index of the header. It is 0 unless the rows above can only be a title, notes or comments.
 pub(super) fn below_title(table: &Table, settings: &Settings, settled: &Settled) -> usize {
@@ -30,11 +32,12 @@ pub(super) fn below_title(table: &Table, settings: &Settings, settled: &Settled)
     let filled = |row: &Row| table.cells(row).filter(is_filled).count();
     let most_filled = full_rows().map(filled).max().unwrap_or(0);
 
-    let hashed = rows.iter().take_while(|row| table.raw(row).starts_with(b"#")).count();
-    let hashes_are_comments = hashed > 0 && starts_numbers(table, hashed, settled);
+    let is_marked = |row: &&Row| COMMENT_MARKS.iter().any(|mark| table.raw(row).starts_with(mark));
+    let marked = rows.iter().take_while(is_marked).count();
+    let marks_are_comments = marked > 0 && starts_numbers(table, marked, settled);
     let is_slight = |index: &usize| {
         let row = &rows[*index];
-        let is_comment = *index < hashed && (hashes_are_comments || (row.len() != width && table.used(row) != used));
+        let is_comment = *index < marked && (marks_are_comments || (row.len() != width && table.used(row) != used));
         // A row that reaches the last column is a header, however many of its names are blank.
         let is_short = match row.flaw {
             None => filled(row) * 2 <= used && table.used(row) < used,
@@ -66,7 +69,7 @@ pub(super) fn below_title(table: &Table, settings: &Settings, settled: &Settled)
         // One word above two columns of words may as well name a single column, such as that of `Berg, Ann`.
         is_set_apart || used > 2 || rows[0].len() > 1 || heads_numbers(table, header)
     };
-    if is_believable || header == hashed { header } else { 0 }
+    if is_believable || header == marked { header } else { 0 }
 }
 
 /// The rows below a row that show what its columns hold. Repeats of the row show nothing.
@@ -108,14 +111,20 @@ pub(super) fn is_data_row(table: &Table, index: usize, settled: &Settled) -> boo
         // Years, dates and ranges name the columns of a cross table.
         let is_label =
             if is_data(cell) { counts_years } else { !is_value(cell) || holds_numbers(table, &below, column) };
-        let repeats = below.iter().filter(|row| table.field(row, column).0.trim_ascii() == *cell).count();
-        if !is_label || (repeats == below.len() && repeats > 1) {
+        // `A-1` above `A-2` and `A-3` is one of them.
+        let is_alike = |row: &&Row| without_digits(table.field(row, column).0.trim_ascii()).eq(without_digits(cell));
+        let is_code = !is_value(cell) && below.len() > 1 && below.iter().all(is_alike);
+        if !is_label || is_code {
             return true;
         }
         named += 1;
-        recurring += usize::from(repeats > 0);
+        recurring += usize::from(below.iter().any(|row| table.field(row, column).0.trim_ascii() == *cell));
     }
     recurring * 2 > named && named > 1
+}
+
+fn without_digits(text: &[u8]) -> impl Iterator<Item = &u8> {
+    text.iter().filter(|byte| !byte.is_ascii_digit())
 }
 
 /// Whether the numbers of a row are two or more years in sequence, after a name.

@@ -111,7 +111,8 @@ impl Layout {
         }
         let width = names.len();
         let header = has_header.then(|| table.raw(first).to_vec());
-        let own_rows = rows.iter().filter(|row| header.as_deref() != Some(table.raw(row)));
+        let footer_rows = if complete { settings.footer_rows.min(rows.len()) } else { 0 };
+        let own_rows = rows[..rows.len() - footer_rows].iter().filter(|row| header.as_deref() != Some(table.raw(row)));
         let lengths: Vec<_> = own_rows.map(Row::len).filter(|len| *len >= required).collect();
         let padded = |index| matches!(table.field(first, index), ([b' ', ..] | [.., b' '], false));
         let (data, lines) = rows.first().map_or((table.end, table.lines), |row| (row.bytes.start, row.line));

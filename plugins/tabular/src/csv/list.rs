@@ -31,7 +31,9 @@ pub(super) fn detect(text: &[u8], complete: bool, syntax: Syntax) -> Option<(Syn
     let is_boxed = |row: &Row| is_between_bars(table.raw(row));
     let starts_box = |index: &usize| {
         let (row, above) = (&table.rows[*index], table.rows[..*index].last());
-        is_boxed(row) && above.is_none_or(|above| !is_boxed(above) || above.line + 2 < row.line)
+        // A box of one cell is a title, and may share its rule with the box below.
+        let is_apart = |above: &Row| above.line + if above.len() == 3 { 1 } else { 2 } < row.line;
+        is_boxed(row) && above.is_none_or(|above| !is_boxed(above) || is_apart(above))
     };
     let boxed: Vec<Row> = table.rows.iter().filter(|row| is_boxed(row)).cloned().collect();
     let width = table.commonest_width(&boxed);

@@ -75,8 +75,8 @@ impl Shape<'_> {
                     row.len(),
                     layout.longest
                 ),
-                "quote the values that hold the delimiter, set `source.allow_long_rows: true` if some rows just end in \
-                 spare delimiters",
+                "quote the values that hold the delimiter, set `source.allow_long_rows: true` only if no value has \
+                 shifted and some rows just end in spare delimiters",
             ),
             None if !self.is_text(row) => Fault::skippable("the row is not valid UTF-8", "set `source.encoding`"),
             None => return None,

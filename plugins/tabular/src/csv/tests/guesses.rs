@@ -20,6 +20,8 @@ fn a_header_with_labels_of_digits_or_a_hash_is_still_a_header() {
         "Name, first;city;qty\nBerg, Ann;Oslo;4\n",
         "id,\"a;b\"\n1,\"x;y\"\n",
         "Sales, net\nAs of today, noon\nid;qty\n1;2,5\n",
+        "// export\n// by x, y\nid,name\n1,Ann\n",
+        "% done,name\n1,Ann\n",
         "id,rate %,a:b\n1,5%,1:2\n",
     ] {
         let loaded = read(text).unwrap_or_else(|error| panic!("{text}: {error}"));
@@ -37,6 +39,7 @@ fn a_first_row_with_a_value_or_with_what_its_columns_hold_is_not_taken_for_a_hea
         "Ann,true\nBo,false\n",
         "Ann,ann@example.com\nBo,bo@example.com\n",
         "Ann,NO\nBo,NO\nCy,NO\n",
+        "ABC-1,Ann\nABC-2,Bo\nABC-13,Cy\n",
         "Ann,1990\nBo,1991\n",
         "Report\n\nAnn,4\nBo,5\n",
         "Report\n\n1,Ann\n2,Bo\n",
@@ -55,6 +58,7 @@ fn an_unusual_or_rival_delimiter_is_named_and_then_cuts_rightly() {
         assert_eq!(read_with(&text, &with(&[("delimiter", delimiter)]), &[]).unwrap().rows, ["1|Ann|4", "2|Bo|5"]);
     }
     assert!(read("name;size (w,h,d)\nbox;1,2,3\n").unwrap_err().hint().unwrap().contains("source.delimiter"));
+    assert!(read("id  name\n1   Ann\n").unwrap_err().hint().unwrap().contains("fixed widths"));
     let names = "name\nBerg, Ann\nDahl, Cy\n";
     assert!(read(names).unwrap_err().hint().unwrap().contains("`source.delimiter: none`"));
     assert_eq!(read_with(names, &with(&[("delimiter", "none")]), &[]).unwrap().rows, ["Berg, Ann", "Dahl, Cy"]);
@@ -66,6 +70,8 @@ fn a_row_longer_than_its_neighbours_is_malformed_though_its_last_field_is_empty(
     assert_eq!(read("a,b,c\nu,,v,\n").unwrap().origins(), ["f, line 2"]);
     assert_eq!(read("a,b,\nx,y\nu,,v\n").unwrap().origins(), ["f, line 3"]);
     assert_eq!(read("a,b\nx,y,\nu,v,\nu,w,,\n").unwrap().origins(), ["f, line 4"]);
+    let totalled = read_with("a,b\nx,1,\ny,2,\nTotal,3\n", &with(&[("footer_rows", "1")]), &[]).unwrap();
+    assert_eq!(totalled.rows, ["x|1", "y|2"]);
 }
 
 #[test]
@@ -92,6 +98,7 @@ fn a_list_is_read_across_its_pages_and_in_the_frames_of_other_programs() {
         page(9, "|  1|\"a   |") + &page(10, "|  2| b   |"),
         "+----+------+\n| Id | Text |\n+----+------+\n|  1 | \"a   |\n|  2 | b    |\n+----+------+\n".to_owned(),
         "---------\n|Rows: 2|\n---------\n\n".to_owned() + &page(1, "|1|\"a|\n|2|b|"),
+        "-------\n|Stock  |\n|-------|\n|Id|Text|\n|-------|\n|1 |\"a  |\n|2 |b   |\n-------\n".to_owned(),
         "| Id | Text |\n|---|:---|\n| 1 | \"a |\n| 2 | b |".to_owned(),
     ] {
         let loaded = read(&text).unwrap();

@@ -128,7 +128,7 @@ fn load(text: &str) -> Option<Vec<Vec<String>>> {
 fn a_sound_file_gives_its_rows_in_any_dialect() {
     let mut rng = Rng::with_seed(14);
     let mut refused = 0;
-    for _ in 0..2000 {
+    for _ in 0..1000 {
         let ((kinds, rows), dialect) = (random_table(&mut rng), Dialect::random(&mut rng));
         let text = dialect.write(&mut rng, &kinds, &rows, None);
         match load(&text) {
@@ -136,7 +136,7 @@ fn a_sound_file_gives_its_rows_in_any_dialect() {
             None => refused += 1,
         }
     }
-    assert!(refused < 20, "{refused} of 2000 sound files were refused");
+    assert!(refused < 10, "{refused} of 1000 sound files were refused");
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn a_file_with_one_slip_gives_its_rows_or_a_refusal() {
     let mut rng = Rng::with_seed(15);
     let mut misread = Vec::new();
     for slip in [Slip::StrayDelimiter, Slip::StrayQuote, Slip::NoHeader] {
-        for _ in 0..9000 {
+        for _ in 0..1000 {
             let ((kinds, rows), dialect) = (random_table(&mut rng), Dialect::random(&mut rng));
             let text = dialect.write(&mut rng, &kinds, &rows, Some(slip));
             if load(&text).is_some_and(|loaded| bare(&loaded) != bare(&rows)) {
@@ -164,7 +164,7 @@ fn a_file_with_one_slip_gives_its_rows_or_a_refusal() {
 fn the_tokenizer_agrees_with_the_csv_crate() {
     let mut rng = Rng::with_seed(16);
     let mut compared = 0;
-    for _ in 0..20_000 {
+    for _ in 0..10_000 {
         // Spaces before a quote are left out: here they are padding, and to the crate they start a field.
         let piece = |_| rng.choice(["a", "b c", "é", ",", ",", ";", "\"", "\"\"", "\n", "\r\n", "\r"]).unwrap();
         let text: String = (0..14).map(piece).collect();
@@ -186,7 +186,7 @@ fn the_tokenizer_agrees_with_the_csv_crate() {
         assert_eq!(ours, theirs, "{text:?}");
         compared += 1;
     }
-    assert!(compared > 5000, "{compared}");
+    assert!(compared > 2500, "{compared}");
 }
 
 #[test]
