@@ -83,7 +83,7 @@ fn damaged_text_is_accepted_exactly_when_serde_json_accepts_it() {
         let mut text = format!("[{},{}]", object(rng, 1, true), object(rng, 1, true)).into_bytes();
         text = if rng.bool() { text } else { object(rng, 0, true).to_string().into_bytes() };
         for _ in 0..rng.usize(1..3) {
-            let (at, byte) = (rng.usize(..text.len()), *rng.choice(b"{}[]\",:\\ \n0-.eEtu\x00\xc3\xff").unwrap());
+            let (at, byte) = (rng.usize(..text.len()), *rng.choice(b"{}[]\",:\\ \n0-.eEtu\x01\xc3\xff").unwrap());
             match rng.u8(..3) {
                 0 => text[at] = byte,
                 1 => text.insert(at, byte),
