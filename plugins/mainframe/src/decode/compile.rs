@@ -99,7 +99,7 @@ impl<'a> Compiler<'a> {
 
     fn prepare_segments(&mut self, segments: &crate::options::Segments) -> Result<()> {
         let probe = |name: &String| Ok(self.settings.probe(self.layout.find_fixed("segments.field", name)?));
-        let probes: Vec<_> = segments.field.items().iter().map(probe).collect::<Result<_>>()?;
+        let probes: Vec<_> = segments.field.iter().map(probe).collect::<Result<_>>()?;
         let mut types = Segments::new(probes, segments.on_unlisted);
         for (name, values) in &segments.groups {
             let id = self.layout.find("segments.groups", name)?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use highwater_core::{Error, Result};
 
 use super::Fault;
-use crate::options::{OnUnlisted, OneOrList};
+use crate::options::OnUnlisted;
 use crate::value::{Lookup, Probe};
 
 #[derive(Debug)]
@@ -25,13 +25,12 @@ impl Segments {
     }
 
     /// Lets records of these `types` fill the group `name`. For several fields, `[A, 0]` is short for `[[A, 0]]`.
-    pub fn list(&mut self, name: &str, group: usize, types: &[OneOrList]) -> Result<()> {
-        let is_flat = !types.is_empty() && types.iter().all(|values| matches!(values, OneOrList::One(_)));
+    pub fn list(&mut self, name: &str, group: usize, types: &[Vec<String>]) -> Result<()> {
+        let is_flat = !types.is_empty() && types.iter().all(|values| values.len() == 1);
         if is_flat && self.fields.len() > 1 {
-            let values: Vec<_> = types.iter().flat_map(OneOrList::items).cloned().collect();
-            return self.list_type(name, group, &values);
+            return self.list_type(name, group, &types.concat());
         }
-        types.iter().try_for_each(|values| self.list_type(name, group, values.items()))
+        types.iter().try_for_each(|values| self.list_type(name, group, values))
     }
 
     fn list_type(&mut self, name: &str, group: usize, values: &[String]) -> Result<()> {

@@ -174,29 +174,13 @@ pub(crate) struct LengthField {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub(crate) struct Segments {
     /// The field that holds the record's type, or a list of the fields that together do.
-    pub field: OneOrList,
+    pub field: Vec<String>,
     /// For each group, the values for which it is filled. It is NULL for others. With a list of fields, each value is a
     /// list too.
-    pub groups: BTreeMap<String, Vec<OneOrList>>,
+    pub groups: BTreeMap<String, Vec<Vec<String>>>,
     /// What becomes of a record whose type no group lists.
     #[serde(default)]
     pub on_unlisted: OnUnlisted,
-}
-
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub(crate) enum OneOrList {
-    One(String),
-    List(Vec<String>),
-}
-
-impl OneOrList {
-    pub fn items(&self) -> &[String] {
-        match self {
-            Self::One(item) => std::slice::from_ref(item),
-            Self::List(items) => items,
-        }
-    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

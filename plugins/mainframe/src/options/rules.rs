@@ -52,7 +52,7 @@ impl Options {
                 "`segments.groups` lists no group",
             ),
             (
-                self.segments.as_ref().is_some_and(|segments| segments.field.items().is_empty()),
+                self.segments.as_ref().is_some_and(|segments| segments.field.is_empty()),
                 "segments",
                 "`segments.field` lists no field",
             ),
