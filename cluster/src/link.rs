@@ -28,8 +28,10 @@ pub(crate) fn endpoint(url: &str) -> Result<Endpoint> {
     if !url.username().is_empty() || url.password().is_some() {
         return Err(invalid("has a user or password, but the cluster has no authentication"));
     }
-    let host = url.host_str().filter(|_| matches!(url.path(), "" | "/") && url.query().is_none());
-    let host = host.ok_or_else(|| invalid("must be a host and a port, and nothing else"))?;
+    let has_no_path = matches!(url.path(), "" | "/") && url.query().is_none();
+    let (Some(host), true) = (url.host_str(), has_no_path) else {
+        return Err(invalid("must be a host and a port, and nothing else"));
+    };
     let endpoint = Endpoint::from_shared(format!("http://{host}:{}", url.port().unwrap_or(DEFAULT_PORT)));
     Ok(wire::with_keep_alive(endpoint.map_err(|_| invalid("has an invalid host"))?))
 }

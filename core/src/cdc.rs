@@ -81,7 +81,7 @@ impl OperationColumn {
             let known: Vec<_> = self.values.iter().map(|(value, _)| format!("{value:?}")).collect();
             let blank = if flag.is_empty() { " (blank, NULL or missing)" } else { "" };
             Error::data(format!("`{}` holds the unmapped operation {flag:?}{blank}", self.column)).with_hint(format!(
-                "the mapped values are {}; with `load.cdc.operation_column`, list it under `insert_value`, \
+                "the mapped values are {}; unless a preset maps them, list it under `insert_value`, \
                  `update_value`, `delete_value` or `ignore_value`",
                 known.join(", ")
             ))

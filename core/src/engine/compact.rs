@@ -52,11 +52,13 @@ pub(crate) async fn compact(
         }
         ctx.check_cancelled()
     };
-    let (outcome, may_have_landed) = match staged.await {
-        Ok(()) => (plugins.sink.commit(ctx, &commit).await, true),
-        failed => (failed, false),
-    };
-    if outcome.as_ref().is_err_and(|error| !may_have_landed || error.kind() == ErrorKind::Conflict) {
+    if let Err(error) = staged.await {
+        all.discard(ctx, &[]).await;
+        return Err(error);
+    }
+    let outcome = plugins.sink.commit(ctx, &commit).await;
+    // After any other error the commit may have landed, so its files stay.
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
         all.discard(ctx, &[]).await;
     }
     outcome.map(|()| count)

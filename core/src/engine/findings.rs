@@ -3,13 +3,12 @@
 use arrow::datatypes::{Fields, Schema};
 
 use super::pass::Read;
-use super::scan::{ScanJob, Scanned, missing_operation_column, operation_expression};
+use super::scan::{ScanJob, Scanned, absent_operation};
 use super::steps::Step;
 use super::transform::{Origin, Transformer};
 use super::typed_watermark::WatermarkSpec;
 use super::{Engine, batches, schema_changes};
 use crate::config::{OnSchemaChange, OnWarning};
-use crate::plugins::OPERATION_EXPRESSION;
 use crate::source::{Plan, Tracking};
 use crate::state::Progress;
 use crate::types::{self, position, storable_fields};
@@ -31,13 +30,10 @@ impl Engine {
         let uses =
             (&load.watermark_column, &load.watermark_expression, self.sequence_columns(), &self.config.transform);
         let mut text = serde_json::to_vec(&uses)?;
-        text.extend(self.operation_column().unwrap_or_default().as_bytes());
-        text.extend(load.cdc.iter().flat_map(|cdc| &cdc.operation_expression).flat_map(|sql| sql.bytes()));
+        if let Some(cdc) = &load.cdc {
+            text.extend(cdc.operation_column.iter().chain(&cdc.operation_expression).flat_map(|text| text.bytes()));
+        }
         Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&text)))
-    }
-
-    fn operation_column(&self) -> Option<&str> {
-        self.config.load.cdc.as_ref()?.operation_column.as_deref()
     }
 
     /// An error for each column that the config names and `fields` lack.
@@ -47,12 +43,7 @@ impl Engine {
             let column = spec.absent_from(fields, self.plugins.source.evaluates_expression())?;
             absent.extend(column.map(|name| types::missing("watermark column", &name, &source)));
         }
-        if let Some(name) = self.operation_column().filter(|name| types::field(&source, name).is_none()) {
-            absent.push(missing_operation_column(name, &source, &self.config.transform));
-        }
-        if let Some(name) = operation_expression(&self.config.load)?.and_then(|sql| sql.absent_from(&source)) {
-            absent.push(types::missing("column", &name, &source).at(format!("`{OPERATION_EXPRESSION}`")));
-        }
+        absent.extend(absent_operation(&self.config.load, &self.config.transform, &source)?);
         let sequence = self.sequence_columns().iter();
         let sequence = sequence.filter(|name| types::field(&source, name).is_none() && !Origin::offers(name));
         absent.extend(sequence.map(|name| types::missing("sequence column", name, &source)));

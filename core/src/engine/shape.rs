@@ -125,7 +125,10 @@ impl ColumnRules {
         let delivered = storable_fields(&delivered)?;
         let with_bindings = delivered.iter().zip(counterparts(&delivered, &self.bound)).map(|(field, bound)| {
             let planned = self.planned_watermark.iter().find(|planned| planned.name() == field.name());
-            let field = planned.filter(|_| field.data_type().is_string()).unwrap_or(field);
+            let field = match planned {
+                Some(planned) if field.data_type().is_string() => planned,
+                _ => field,
+            };
             match bound {
                 Some(index) => {
                     Arc::new(widen(&self.bound[index], field.data_type()).as_ref().clone().with_name(field.name()))

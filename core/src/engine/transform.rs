@@ -147,20 +147,17 @@ impl<'a> Transformer<'a> {
             return Ok(batch);
         }
         let source = batch.schema_ref().fields();
-        let mut fields: Vec<_> = source.iter().cloned().map(Some).collect();
+        let mut fields = source.to_vec();
         for (old, new) in rename {
             if let Some(index) = position(source, old) {
-                fields[index] = Some(Arc::new(source[index].as_ref().clone().with_name(new)));
+                fields[index] = Arc::new(source[index].as_ref().clone().with_name(new));
             }
         }
         let hidden = self.hidden.iter().filter(|name| !self.config.derives(name));
-        hidden.filter_map(|name| position(source, name)).for_each(|index| fields[index] = None);
-        let (fields, columns): (Vec<_>, Vec<_>) = fields
-            .into_iter()
-            .zip(batch.columns())
-            .filter_map(|(field, column)| Some((field?, column.clone())))
-            .unzip();
-        let fields = Fields::from(fields);
+        let hidden: Vec<_> = hidden.filter_map(|name| position(source, name)).collect();
+        let shown = || (0..source.len()).filter(|index| !hidden.contains(index));
+        let fields: Fields = shown().map(|index| fields[index].clone()).collect();
+        let columns = shown().map(|index| batch.column(index).clone()).collect();
         let chosen: Vec<_> = if select.is_empty() {
             let dropped: Vec<_> = drop.iter().filter_map(|name| position(&fields, name)).collect();
             (0..fields.len()).filter(|index| !dropped.contains(index)).collect()
@@ -172,23 +169,35 @@ impl<'a> Transformer<'a> {
 
     /// An error for each column that the transform names, and that neither the source nor the transform has.
     pub fn absent(&self, source: &Fields) -> Vec<Error> {
-        let mut names: Vec<Field> = source.iter().map(|field| field.as_ref().clone()).collect();
         let mut errors = Vec::new();
-        let mut check = |names: &[Field], key: &str, name: Option<&str>| {
-            let schema = Schema::new(names.to_vec());
-            let absent = name.filter(|name| position(schema.fields(), name).is_none());
-            errors.extend(absent.map(|name| types::missing("column", name, &schema).at(format!("`{key}`"))));
+        let mut report = |key: &str, name: &str, columns: &[Field]| {
+            errors.push(types::missing("column", name, &Schema::new(columns.to_vec())).at(format!("`{key}`")));
         };
+        let lacks = |columns: &[Field], name: &str| !columns.iter().any(|column| same_name(column.name(), name));
+
+        // The columns as they are at each stage of the transform.
+        let mut columns: Vec<Field> = source.iter().map(|field| field.as_ref().clone()).collect();
         let derived = self.config.derive.iter().map(|(name, _)| Some(name)).chain([None]);
-        for (sql, name) in self.derive.iter().chain(&self.filter).zip(derived) {
-            check(&names, &sql.key, sql.absent_from(&Schema::new(names.clone())).as_deref());
-            names.retain(|field| name.is_none_or(|name| !same_name(name, field.name())));
-            names.extend(name.map(|name| Field::new(name, DataType::Null, true)));
+        for (sql, derived) in self.derive.iter().chain(&self.filter).zip(derived) {
+            if let Some(name) = sql.absent_from(&Schema::new(columns.clone())) {
+                report(&sql.key, &name, &columns);
+            }
+            if let Some(name) = derived {
+                columns.retain(|column| !same_name(name, column.name()));
+                columns.push(Field::new(name, DataType::Null, true));
+            }
         }
-        self.config.rename.iter().for_each(|(old, _)| check(&names, "transform.rename", Some(old)));
-        names.iter_mut().for_each(|field| *field = field.clone().with_name(self.config.new_name(field.name())));
-        self.config.select.iter().for_each(|name| check(&names, "transform.select", Some(name)));
-        self.config.drop.iter().for_each(|name| check(&names, "transform.drop", Some(name)));
+        for (old, _) in self.config.rename.iter().filter(|(old, _)| lacks(&columns, old)) {
+            report("transform.rename", old, &columns);
+        }
+        for column in &mut columns {
+            *column = column.clone().with_name(self.config.new_name(column.name()));
+        }
+        for (key, names) in [("transform.select", &self.config.select), ("transform.drop", &self.config.drop)] {
+            for name in names.iter().filter(|name| lacks(&columns, name)) {
+                report(key, name, &columns);
+            }
+        }
         errors
     }
 }

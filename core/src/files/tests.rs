@@ -87,10 +87,15 @@ async fn young_files_wait_and_one_from_the_future_is_pointed_out() {
     }
     let config = PluginConfig::new("files").with("path", folder.path().to_str()).with("min_age", "1h");
 
-    let files = FileSet::from_config(&config, &[]).unwrap().list(&ctx).await.unwrap();
+    let set = FileSet::from_config(&config, &[]).unwrap();
+
+    let (plan, files) = set.plan(&ctx, &Default::default()).await.unwrap();
 
     assert_eq!(files.iter().map(|file| &file.name).collect::<Vec<_>>(), ["old.json"]);
+    assert_eq!(plan.waiting.iter().map(|file| &file.name).collect::<Vec<_>>(), ["future.json", "new.json"]);
     assert_eq!(ctx.warnings(), ["`min_age` holds back 1 file (future.json) dated in the future"]);
+    assert_eq!(set.list(&ctx).await.unwrap(), files);
+    assert_eq!(ctx.warnings()[1], "`min_age` holds back 2 files (future.json, new.json)");
 }
 
 #[cfg(unix)]

@@ -149,8 +149,10 @@ impl Document {
 
     /// The mark, or the position of a source that owns one.
     pub fn position(&self) -> Option<String> {
-        let own = self.cursor.as_ref().filter(|_| self.tracking == Tracking::Cursor);
-        self.mark.clone().or_else(|| own?.position.clone())
+        match (self.tracking, &self.cursor) {
+            (Tracking::Cursor, Some(cursor)) => cursor.position.clone(),
+            _ => self.mark.clone(),
+        }
     }
 
     pub fn watermark_name(&self) -> Option<String> {

@@ -110,7 +110,7 @@ struct Driver<'a> {
 impl Driver<'_> {
     /// Returns the request that continues from the end, if the cursor alone says what is new.
     async fn check_tracking(&self, tracking: Tracking) -> Result<Option<PlanRequest>> {
-        let window = self.case.window.clone().filter(|_| tracking == Tracking::Watermark);
+        let window = if tracking == Tracking::Watermark { self.case.window.clone() } else { None };
         if tracking == Tracking::Watermark && window.is_none() {
             return Ok(None);
         }
@@ -180,7 +180,7 @@ impl Driver<'_> {
             let next =
                 source.finish(&self.ctx, &Finish { request: &request, plan: &plan, outcomes: &outcomes }).await?;
             let moved = next.cursor.is_some() && next.cursor != request.cursor;
-            let cursor = next.cursor.or(request.cursor).filter(|_| request.tracking != Tracking::None);
+            let cursor = if request.tracking == Tracking::None { None } else { next.cursor.or(request.cursor) };
             request = PlanRequest { cursor: cursor.map(stored).transpose()?, identity: Some(plan.identity), ..request };
             if !next.again || request.tracking == Tracking::None {
                 rows.sort();

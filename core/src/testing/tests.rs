@@ -41,8 +41,11 @@ struct Numbers(Fault);
 #[async_trait]
 impl Source for Numbers {
     async fn plan(&self, _: &Context, request: &PlanRequest) -> Result<Plan> {
-        let cursor = request.cursor.as_ref().filter(|_| request.tracking == Tracking::Cursor);
-        let done = cursor.map_or(0, |_| if self.0 == Fault::RepeatsTheLastRow { 3 } else { 4 });
+        let done = match (&request.cursor, request.tracking) {
+            (Some(_), Tracking::Cursor) if self.0 == Fault::RepeatsTheLastRow => 3,
+            (Some(_), Tracking::Cursor) => 4,
+            _ => 0,
+        };
         let through = request.window.as_ref().and_then(|window| window.through);
         let is_kept = |value: &Option<i64>| match (value, self.0) {
             (None, Fault::DropsNulls) => through.is_none(),

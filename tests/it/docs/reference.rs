@@ -99,7 +99,10 @@ impl<'a> Keys<'a> {
         }
         let cells = [format!("`{path}`"), self.kind(schema), default, meaning].map(|cell| cell.replace('|', "\\|"));
         let mut rows = format!("| {} |\n", cells.join(" | "));
-        for form in forms.iter().filter(|_| nested) {
+        if !nested {
+            return rows;
+        }
+        for form in &forms {
             for (key, schema) in form["properties"].as_object().into_iter().flatten() {
                 rows += &self.rows(&format!("{path}.{key}"), schema, &form["required"], true);
             }

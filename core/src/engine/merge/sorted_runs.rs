@@ -1,12 +1,15 @@
 //! Changes sorted by key in runs that fit in memory, and cut into ranges of keys that do too.
 
+use std::ops::Range;
+
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::{Fields, SchemaRef};
+use arrow::row::Rows;
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Changes, Fold, change_fields, key_converter};
-use crate::engine::batches;
+use crate::engine::batches::{self, partition_point};
 use crate::engine::scratch::Scratch;
 use crate::types::conform;
 use crate::{Context, Result, wire};
@@ -115,8 +118,15 @@ pub(crate) struct KeyRange {
     /// The lowest key, and the lowest of the next range, encoded. `None` is an open end.
     from: Option<Vec<u8>>,
     until: Option<Vec<u8>>,
-    /// For each run that reaches into the range: its name, and the offsets of the blocks that do.
-    blocks: Vec<(String, Vec<u64>)>,
+    slices: Vec<Slice>,
+}
+
+/// The blocks of one run that reach into a range.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Slice {
+    run: String,
+    /// Where each block starts, and where the last ends.
+    offsets: Vec<u64>,
 }
 
 impl KeyRange {
@@ -127,8 +137,8 @@ impl KeyRange {
     /// Reads the blocks, and returns them with the rows that are in the range.
     pub(super) async fn load(&self, scratch: &Scratch, values: &Fields, fold: &Fold) -> Result<(Changes, Vec<u32>)> {
         let (schema, mut blocks) = (batches::schema(&change_fields(values)), Vec::new());
-        for (name, offsets) in &self.blocks {
-            let content = scratch.get(name, offsets[0]..offsets[offsets.len() - 1]).await?;
+        for Slice { run, offsets } in &self.slices {
+            let content = scratch.get(run, offsets[0]..offsets[offsets.len() - 1]).await?;
             for ends in offsets.windows(2) {
                 let block = &content[(ends[0] - offsets[0]) as usize..(ends[1] - offsets[0]) as usize];
                 blocks.push(conform(&wire::decode(block)?, &schema)?);
@@ -141,39 +151,65 @@ impl KeyRange {
     }
 }
 
+/// A run, with the first and the last key of each block encoded.
+struct Indexed<'a> {
+    run: &'a SortedRun,
+    bounds: Rows,
+}
+
+impl Indexed<'_> {
+    fn blocks(&self) -> Range<usize> {
+        0..self.run.offsets.len() - 1
+    }
+
+    fn first_key(&self, block: usize) -> &[u8] {
+        self.bounds.row(2 * block).data()
+    }
+
+    fn last_key(&self, block: usize) -> &[u8] {
+        self.bounds.row(2 * block + 1).data()
+    }
+
+    fn bytes(&self, block: usize) -> usize {
+        (self.run.offsets[block + 1] - self.run.offsets[block]) as usize
+    }
+
+    fn slice(&self, from: Option<&[u8]>, until: Option<&[u8]>) -> Option<Slice> {
+        let first = partition_point(self.blocks(), |block| from.is_some_and(|from| self.last_key(block) < from));
+        let end = partition_point(self.blocks(), |block| until.is_none_or(|until| self.first_key(block) < until));
+        (first < end).then(|| Slice { run: self.run.name.clone(), offsets: self.run.offsets[first..=end].to_vec() })
+    }
+}
+
 /// Cuts the keys into ranges that fit in memory, and into enough of them to keep `slots` busy.
 pub(super) fn ranges(ctx: &Context, runs: &[SortedRun], keys: &SchemaRef, slots: usize) -> Result<Vec<KeyRange>> {
     let converter = key_converter(keys.fields())?;
-    let encode = |run: &SortedRun| Ok(converter.convert_columns(conform(&run.bounds, keys)?.columns())?);
-    let bounds = runs.iter().map(encode).collect::<Result<Vec<_>>>()?;
+    let mut indexed = Vec::new();
+    for run in runs {
+        indexed.push(Indexed { run, bounds: converter.convert_columns(conform(&run.bounds, keys)?.columns())? });
+    }
     let mut blocks = Vec::new();
-    for (run, bounds) in runs.iter().zip(&bounds) {
-        blocks.extend(
-            run.offsets.windows(2).enumerate().map(|(block, ends)| (bounds.row(2 * block).data(), ends[1] - ends[0])),
-        );
+    for run in &indexed {
+        blocks.extend(run.blocks().map(|block| (run.first_key(block), run.bytes(block))));
     }
     blocks.sort_unstable();
-    let total = blocks.iter().map(|(_, bytes)| bytes).sum::<u64>() as usize;
-    let count =
-        total.div_ceil(piece_bytes(ctx)).next_multiple_of(slots).min(total.div_ceil(*PIECE_BYTES.start())).max(1);
-    let (mut cuts, mut before) = (vec![None], 0);
+    let total: usize = blocks.iter().map(|(_, bytes)| bytes).sum();
+    let worth_a_task = total.div_ceil(*PIECE_BYTES.start());
+    let count = total.div_ceil(piece_bytes(ctx)).next_multiple_of(slots).min(worth_a_task).max(1);
+
+    let mut cuts = vec![None];
+    let mut bytes_before = 0;
     for (first_key, bytes) in blocks {
-        if before >= cuts.len() * total.div_ceil(count) && cuts.last() != Some(&Some(first_key)) {
+        if bytes_before >= cuts.len() * total.div_ceil(count) && cuts.last() != Some(&Some(first_key)) {
             cuts.push(Some(first_key));
         }
-        before += bytes as usize;
+        bytes_before += bytes;
     }
     cuts.push(None);
-    let ranges = cuts.windows(2).map(|cut| {
-        let blocks = runs.iter().zip(&bounds).filter_map(|(run, bounds)| {
-            let blocks_where = |edge: usize, key: &[u8]| {
-                batches::partition_point(0..run.offsets.len() - 1, |block| bounds.row(2 * block + edge).data() < key)
-            };
-            let first = cut[0].map_or(0, |from| blocks_where(1, from));
-            let end = cut[1].map_or(run.offsets.len() - 1, |until| blocks_where(0, until));
-            (first < end).then(|| (run.name.clone(), run.offsets[first..=end].to_vec()))
-        });
-        KeyRange { from: cut[0].map(<[u8]>::to_vec), until: cut[1].map(<[u8]>::to_vec), blocks: blocks.collect() }
-    });
-    Ok(ranges.collect())
+    let range = |cut: &[Option<&[u8]>]| KeyRange {
+        from: cut[0].map(<[u8]>::to_vec),
+        until: cut[1].map(<[u8]>::to_vec),
+        slices: indexed.iter().filter_map(|run| run.slice(cut[0], cut[1])).collect(),
+    };
+    Ok(cuts.windows(2).map(range).collect())
 }

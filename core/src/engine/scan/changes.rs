@@ -43,14 +43,27 @@ pub(in crate::engine) fn operation_expression(load: &Load) -> Result<Option<Sql>
     sql.map(|sql| Sql::new(OPERATION_EXPRESSION, sql)).transpose()
 }
 
-pub(in crate::engine) fn missing_operation_column(name: &str, source: &Schema, transform: &Transform) -> Error {
-    let error = types::missing("operation column", name, source);
-    if transform.derives(name) {
-        return error
-            .with_hint(format!("it is read before `transform`: put the SQL under `{OPERATION_EXPRESSION}` instead"));
+/// The error for a column that the operation is read from, if `source` lacks one.
+pub(in crate::engine) fn absent_operation(
+    load: &Load,
+    transform: &Transform,
+    source: &Schema,
+) -> Result<Option<Error>> {
+    if let Some(sql) = operation_expression(load)? {
+        let absent = sql.absent_from(source);
+        return Ok(absent.map(|name| types::missing("column", &name, source).at(format!("`{OPERATION_EXPRESSION}`"))));
     }
-    let columns = error.hint().unwrap_or_default().to_owned();
-    error.with_hint(format!("{columns}. If only later files have it, declare it under `source.columns`"))
+    let column = load.cdc.as_ref().and_then(|cdc| cdc.operation_column.as_deref());
+    let Some(name) = column.filter(|name| types::field(source, name).is_none()) else { return Ok(None) };
+    let error = types::missing("operation column", name, source);
+    let hint = match transform.derives(name) {
+        true => format!("it is read before `transform`: put the SQL under `{OPERATION_EXPRESSION}` instead"),
+        false => format!(
+            "{}. If only later files have it, declare it under `source.columns`",
+            error.hint().unwrap_or_default()
+        ),
+    };
+    Ok(Some(error.with_hint(hint)))
 }
 
 impl ChangeReader {

@@ -4,13 +4,13 @@ use arrow::array::{BinaryArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 
 use super::batch::{Passing, Types};
-use super::changes::{ChangeRows, fingerprints, missing_operation_column};
+use super::changes::{ChangeRows, absent_operation, fingerprints};
 use super::task::{OpenSplit, Scanner};
+use crate::Result;
 use crate::cdc::Operation;
 use crate::engine::batches;
 use crate::engine::merge::{ChangeKind, Filtered, Fold, as_changes};
 use crate::watermark::Mark;
-use crate::{Result, types};
 
 /// What a merge must know of some rows besides their values.
 struct Described {
@@ -70,13 +70,8 @@ impl Scanner<'_> {
             Ok(operations) => operations,
             Err(error) => {
                 let row = self.changes.first_refused(&flags).map_or(0, |row| passing.rows[row] as usize);
-                let error = match self.job.load.cdc.as_ref().and_then(|cdc| cdc.operation_column.as_ref()) {
-                    Some(name) if types::column(&flags, name).is_none() => {
-                        missing_operation_column(name, flags.schema_ref(), &self.job.rules.transform)
-                    }
-                    _ => error,
-                };
-                return Err(error.at(split.locate(row).await));
+                let absent = absent_operation(&self.job.load, &self.job.rules.transform, delivered.schema_ref())?;
+                return Err(absent.unwrap_or(error).at(split.locate(row).await));
             }
         };
         let marks: Option<Vec<_>> = marks.map(|marks| passing.rows.iter().map(|row| marks[*row as usize]).collect());

@@ -17,7 +17,7 @@ use arrow::datatypes::Fields;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(super) use changes::{missing_operation_column, operation_expression};
+pub(super) use changes::{absent_operation, operation_expression};
 pub(crate) use coordinate::{Scanned, scan};
 pub(crate) use rejects::{QUARANTINE_KEY, quarantine_fields};
 pub(crate) use window::{Remember, Thresholds, WatermarkTally};
