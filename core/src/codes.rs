@@ -61,6 +61,10 @@ crate::warning_codes! {
     pub(crate) FOLDER_COLUMNS_IGNORED = "folder_columns_ignored";
     /// A file shares no column with the pipeline's first file, so it may not belong in the table.
     pub(crate) UNRELATED_FILE = "unrelated_file";
+    /// A pipeline without a position removed rows that fail `transform.where`, and `load.current_rows` is not set.
+    pub(crate) FILTERED_KEYS_REMOVED = "filtered_keys_removed";
+    /// Only file names ordered the rows of a key, and they look hexadecimal, which their order does not allow for.
+    pub(crate) HEXADECIMAL_NAMES = "hexadecimal_names";
     /// A plugin warned without a code of its own.
     pub(crate) OTHER = "other";
 }

@@ -135,7 +135,8 @@ impl Engine {
     /// again from a lower id, and no run would load any of it.
     pub(super) fn warn_if_refilled(&self, ctx: &Context, read: &Read, progress: &Progress) -> Result<()> {
         let Step { demand, plan, .. } = &read.step;
-        let has_read_every_file = plan.ledger.as_ref().is_none_or(|ledger| !ledger.skips_files());
+        let has_read_every_file =
+            plan.waiting.is_empty() && plan.ledger.as_ref().is_none_or(|ledger| !ledger.skips_files());
         let highest = match plan.highest {
             None if has_read_every_file => read.scanned.splits.iter().filter_map(|it| it.outcome.highest).max(),
             known => known,
@@ -146,8 +147,8 @@ impl Engine {
         }
         let text = |mark| self.owner().mark_text(&Progress { mark, ..progress.clone() }).map(Option::unwrap_or_default);
         let message = format!(
-            "the source's highest watermark is at most {}, which is below the mark {}, so none of its rows load. If it \
-             was emptied and filled again, reload with `--full-refresh`",
+            "the source's highest watermark is at most {}, which is below the mark {}, so none of its rows load. Either \
+             its newest rows were deleted, or it was emptied and filled again, which takes a `--full-refresh`",
             text(highest)?,
             text(progress.mark)?
         );

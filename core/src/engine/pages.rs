@@ -52,7 +52,7 @@ impl Pass<'_> {
         let plan = &read.step.plan;
         let mut next = self.engine.advance(progress, read)?;
         let mut remembered = Remembered::clone(&progress.remembered);
-        write::remember(&mut remembered, read)?;
+        write::remember(&mut remembered, self.engine, read)?;
         remembered.forget_through(next.floor);
         next.remembered = Arc::new(remembered);
         next.identity = Some(plan.identity.clone());

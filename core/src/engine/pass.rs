@@ -29,6 +29,13 @@ pub(super) struct RunKind {
     pub now: SystemTime,
 }
 
+impl RunKind {
+    /// Whether it loads a range again, for a pipeline that otherwise goes by its mark.
+    pub fn is_backfill(&self, engine: &Engine) -> bool {
+        self.range.is_some() && !engine.needs_range
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Pass<'a> {
     pub ctx: &'a Context,

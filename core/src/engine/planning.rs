@@ -81,6 +81,7 @@ impl Engine {
             thresholds.remember = Remember::NextWindow;
         }
         let keys = self.config.write.match_keys.iter();
+        let later_run_wins = !self.uses_watermark() || load.current_rows == Some(true);
         let request = PlanRequest {
             tracking,
             window: self.uses_watermark().then_some(window),
@@ -91,8 +92,7 @@ impl Engine {
             preset: load.cdc.as_ref().and_then(|cdc| cdc.preset.clone()),
             keys: keys.filter_map(|key| self.config.transform.source_of(key)).map(str::to_owned).collect(),
             settled: progress.settled.clone(),
-            // Without a watermark, nothing but the order of the runs tells a merge which row is the latest.
-            files_in_order: matches!(self.write, Write::Merge(_)) && !self.uses_watermark(),
+            files_in_order: matches!(self.write, Write::Merge(_)) && later_run_wins,
             read_through,
             on_file_change: load.on_file_change,
             most_files: None,
@@ -163,6 +163,7 @@ impl Engine {
         let hidden = self.preset.iter().flat_map(|preset| preset.metadata_columns()).collect();
         let mut rules = ColumnRules::new(target, &self.declared, planned, hidden, &self.config.transform)?;
         rules.start_from(&demand.unwritten);
+        rules.start_from(&fingerprinted(&rules.target, &demand.remembered));
 
         let watermark = demand.request.window.as_ref().zip(column).map(|(window, column)| WatermarkSpec {
             window: Window {
@@ -244,6 +245,12 @@ struct WatermarkColumn {
     intended: Option<Field>,
     /// The plan's field, unless that is nested or `source.columns` overrules it.
     planned_at_top_level: Option<FieldRef>,
+}
+
+/// The columns of the target that remembered fingerprints cover. Format 1 does not store their types.
+fn fingerprinted(target: &Fields, remembered: &Remembered) -> Fields {
+    let is_covered = |name: String| remembered.bases.iter().any(|basis| basis.columns.binary_search(&name).is_ok());
+    target.iter().filter(|field| is_covered(field.name().to_lowercase())).cloned().collect()
 }
 
 /// Refuses an append that could not tell the rows that it has loaded from new ones.

@@ -176,8 +176,7 @@ impl Run<'_> {
 
     /// `load.step`, unless this run takes no steps: a refresh and a backfill are one commit, and a dry run makes none.
     fn step_size(&self) -> Option<String> {
-        let is_backfill = self.kind.range.is_some() && self.engine.position == Position::Watermark;
-        if self.options.full_refresh || is_backfill || self.options.dry_run {
+        if self.kind.is_refresh || self.kind.is_backfill(self.engine) || self.options.dry_run {
             return None;
         }
         self.engine.config.load.step.clone()

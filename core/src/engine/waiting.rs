@@ -24,9 +24,13 @@ pub(super) fn after(progress: &Progress, step: &Step) -> Vec<WaitingFile> {
     if request.tracking != Tracking::Watermark {
         return progress.waiting.clone();
     }
+    // A file that is gone unread may have been compressed or written anew, and be one of those that wait now.
+    let listed = || step.plan.waiting.iter().chain(step.plan.splits.iter().filter_map(|split| split.file.as_ref()));
+    let vanished = progress.waiting.iter().filter(|known| !listed().any(|file| known.may_be(file)));
+    let for_new_files = vanished.map(|known| known.after).fold(request.read_through, Option::min);
     let note = |file: &FileInfo| {
-        let known = progress.waiting.iter().filter(|known| known.may_be(file));
-        WaitingFile::new(file, known.map(|known| known.after).fold(request.read_through, Option::min))
+        let known = progress.waiting.iter().filter(|known| known.may_be(file)).map(|known| known.after).min();
+        WaitingFile::new(file, known.unwrap_or(for_new_files))
     };
     step.plan.waiting.iter().map(note).collect()
 }

@@ -166,9 +166,8 @@ async fn by_name(
     }
 
     if request.files_in_order {
-        let unloaded = waiting.iter().filter(|file| ledger.get(&file.name).is_none());
-        if let Some(first) = unloaded.min_by_key(|file| names::sort_key(&file.name)) {
-            hold_back_after(ctx, first, &mut files);
+        for file in waiting.iter().filter(|file| ledger.get(&file.name).is_none()) {
+            hold_back_after(ctx, file, &mut files);
         }
     }
 
@@ -180,10 +179,13 @@ async fn by_name(
     Ok((Pending { ledger, unread, touched, more: cut.is_some(), ..Pending::default() }, files))
 }
 
-/// Leaves the files that follow `first` for a later run, where they would be undone by it.
+/// Leaves the files that follow `first` in its series for a later run, since it would undo them. Another producer's files
+/// do not wait, or they might never be loaded.
 fn hold_back_after(ctx: &Context, first: &FileInfo, files: &mut Vec<FileInfo>) {
     let limit = names::sort_key(&first.name);
-    let later: Vec<_> = files.extract_if(.., |file| names::sort_key(&file.name) > limit).map(|it| it.name).collect();
+    let follows =
+        |file: &mut FileInfo| names::are_one_series(&first.name, &file.name) && names::sort_key(&file.name) > limit;
+    let later: Vec<_> = files.extract_if(.., follows).map(|file| file.name).collect();
     if !later.is_empty() {
         let (first, later) = (&first.name, listing::some_of(&later));
         ctx.warn_as(codes::FILE_WAITS, format!("{first} is younger than `source.min_age`, and holds back {later}"));
@@ -227,6 +229,11 @@ pub(crate) fn reading_of(cursor: &Cursor) -> Option<String> {
 }
 
 impl Draft {
+    /// Whether an earlier run read a file of this name.
+    pub(crate) fn knows(&self, name: &str) -> bool {
+        self.0.ledger.get(name).is_some()
+    }
+
     pub(crate) fn skips_files(&self) -> bool {
         self.0.skips_files
     }

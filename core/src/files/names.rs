@@ -23,6 +23,19 @@ pub(crate) fn sort_key(name: &str) -> Vec<u8> {
     key
 }
 
+/// Whether two names differ only in their numbers, as the files of one export do.
+pub(crate) fn are_one_series(a: &str, b: &str) -> bool {
+    let letters = |name| str::chars(name).filter(|character| !character.is_ascii_digit());
+    letters(a).eq(letters(b))
+}
+
+/// Whether `later` would come first if the names were taken for hexadecimal numbers of one width, such as `0009` and
+/// `000A`.
+pub(crate) fn hexadecimal_order_differs(earlier: &str, later: &str) -> bool {
+    let is_alike = |(a, b): (u8, u8)| a == b || (a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
+    earlier.len() == later.len() && later < earlier && earlier.bytes().zip(later.bytes()).all(is_alike)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

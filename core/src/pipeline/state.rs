@@ -91,6 +91,12 @@ impl Pipeline {
             let wanted = if stored.target_exists() { Wanted::WatermarkType } else { Wanted::Columns };
             let found = survey(&ctx, &engine, &stored.target, wanted).await?;
             let mut progress = Progress { identity: Some(found.identity), ..Progress::default() };
+            // A new mark says nothing new of which columns are this pipeline's.
+            progress.merged_columns = match &stored.document {
+                Some(document) => document.merged_columns.clone(),
+                None if stored.target.other_pipelines.is_empty() => None,
+                None => Some(Vec::new()),
+            };
             if engine.position == Position::Cursor {
                 progress.cursor = Some(Cursor::at(value.trim()));
             } else {

@@ -139,6 +139,11 @@ fn a_full_merge_leaves_equal_rows_alone(db: &Database) {
     let run = db.run().ok();
 
     assert_eq!((db.ids(), run.target("deleted"), run.target("unchanged")), (vec![2], 1, 1));
+    assert_eq!(run.codes(), ["filtered_keys_removed"]);
+    db.run_with(&["--set", "transform.where=id = 1"]).ok();
+    db.run_with(&["--set", "transform.where=id = 9"]).fails(1, &["leave it empty", "current_rows: false"]);
+    db.run_with(&["--set", "transform.where=id = 2", "--set", "load.current_rows=false"]).ok();
+    assert_eq!(db.ids(), [1, 2]);
 }
 
 fn a_merge_of_a_table_without_a_key_asks_for_one(db: &Database) {

@@ -72,3 +72,34 @@ fn any_other_change_of_type_loads_each_row_once_or_is_refused() {
         assert!(run.code == 0 || run.stderr.contains("`x`"), "{to}: {run:?}");
     }
 }
+
+#[test]
+fn a_file_that_is_written_again_without_a_column_is_refused() {
+    let project = loaded_csv();
+    project.write("in/b.csv", "id,w,at,note,cost\n2,100,2026-01-01 11:00:00,n/a,1.50\n");
+
+    project.run().fails(1, &["lost the column `price`"]);
+}
+
+#[test]
+fn a_format_that_moves_the_watermarks_of_remembered_rows_is_refused() {
+    let project = json_pipeline(
+        "",
+        "load: {mode: incremental_watermark, watermark_column: w, watermark_type: timestamp, watermark_lookback: 2h}",
+    );
+    project.write_rows("in/1.jsonl", [json!({"w": "2020-01-01 10:00:00-01"})]);
+    project.run_with(&["--set", "load.watermark_format=yyyy-MM-dd HH:mm:ss'-01'"]).ok();
+
+    project.run_with(&["--set", "load.watermark_format=yyyy-MM-dd HH:mm:ssX"]).fails(1, &["another watermark"]);
+}
+
+#[test]
+fn a_tie_loads_after_its_neighbours_were_archived_whatever_becomes_of_bad_rows() {
+    let project = loaded_csv();
+    project.remove("in");
+    project.write("in/c.csv", "id,w,at,note\n3,100,2026-01-01 12:00:00,c\nbad,100,2026-01-01 12:00:00,c\n");
+
+    project.run_with(&["--set", "source.on_malformed=skip", "--set", "quarantine.path=q"]).ok();
+
+    assert_eq!(project.table("t").column("id"), [1, 2, 3]);
+}

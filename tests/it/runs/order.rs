@@ -89,3 +89,14 @@ fn the_orders_that_the_first_release_stored_take_their_place_in_the_new_order() 
 
     assert_eq!(project.table("t").column("v"), ["newer"; 3]);
 }
+
+#[test]
+fn names_that_look_hexadecimal_give_a_warning_where_they_decide() {
+    let project = json_pipeline("", "write: {match_keys: [k]}");
+    deliver(&project, "part-0009", &["a 1"]);
+    deliver(&project, "part-000A", &["b 1"]);
+    assert_eq!(project.run().ok().codes(), [""; 0]);
+    deliver(&project, "part-000A", &["a 2"]);
+
+    assert_eq!(project.run().ok().says(&["part-0009.jsonl was applied after"]).codes(), ["hexadecimal_names"]);
+}

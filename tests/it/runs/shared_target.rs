@@ -28,6 +28,15 @@ fn a_merge_does_not_blank_the_columns_of_another_pipeline() {
 }
 
 #[test]
+fn setting_a_mark_does_not_make_the_columns_of_another_pipeline_ones_own() {
+    let project = shared("write: {match_keys: k}\nload: {mode: incremental_watermark, watermark_column: w}");
+    project.write_rows("other/1.jsonl", [json!({"k": "a", "w": 5, "score": 1})]);
+    project.cli(&["state", "set", "pipeline.yaml", "1"]).ok();
+
+    project.run().fails(1, &["would set `v` to NULL"]);
+}
+
+#[test]
 fn keys_alone_never_replace_a_row_unless_null_is_meant() {
     let project = json_pipeline("", "");
     deliver(&project, "1", &["a 1 theirs"]);

@@ -80,6 +80,23 @@ fn a_log_that_is_rotated_while_it_waits_loses_no_row() {
 }
 
 #[test]
+fn a_file_that_is_written_anew_under_another_name_while_it_waits_loses_no_row() {
+    let project = with_min_age(BY_WATERMARK);
+    deliver(&project, "draft", &["a 1", "d 4"]);
+    deliver_old(&project, "other_1", &["b 2", "c 3"]);
+    project.run().ok();
+    project.copy("in/draft.jsonl", "in/final.jsonl");
+    deliver_old(&project, "other_2", &["e 5"]);
+    project.remove("in/draft.jsonl");
+    project.run().ok();
+    age(&project, "in/final.jsonl");
+
+    project.run().ok();
+
+    assert_eq!(values(&project), "a=x b=x c=x d=x e=x");
+}
+
+#[test]
 fn a_change_that_waited_does_not_undo_a_later_one() {
     let cdc = "cdc: {operation_column: v, update_value: U, delete_value: D}";
     let project = with_min_age(&format!("load: {{mode: cdc, watermark_column: w, {cdc}}}\nwrite: {{match_keys: k}}"));
@@ -135,17 +152,18 @@ fn a_merge_by_files_applies_none_ahead_of_one_that_waits() {
     deliver_old(&project, "export_8", &["a 1 first"]);
     deliver(&project, "export_9", &["a 1 second"]);
     deliver_old(&project, "export_10", &["a 1 third"]);
+    deliver_old(&project, "other_1", &["b 1 theirs"]);
     project.run().ok().says(&["export_9", "holds back", "export_10"]);
-    assert_eq!(values(&project), "a=first");
+    assert_eq!(values(&project), "a=first b=theirs");
 
     project.append("in/export_9.jsonl", "{\"k\":");
     age(&project, "in/export_9.jsonl");
     project.run_with(&["--set", "source.on_malformed=skip"]).ok().says(&["ends inside a record"]);
-    assert_eq!(values(&project), "a=first");
+    assert_eq!(values(&project), "a=first b=theirs");
 
     deliver_old(&project, "export_9", &["a 1 second"]);
     project.run().ok();
-    assert_eq!(values(&project), "a=third");
+    assert_eq!(values(&project), "a=third b=theirs");
 }
 
 #[test]

@@ -136,6 +136,8 @@ pub(crate) struct SplitReport {
     pub beyond: Option<Mark>,
     /// Its rows that have no place in any window: bad watermarks, and records that could not be read.
     pub bad: RowCounts,
+    /// A row was loaded though it has the watermark of a remembered one.
+    pub loaded_a_tie: bool,
     /// The file ends inside a record.
     unfinished: bool,
 }

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use chrono::{DateTime, Utc};
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::task::{OpenSplit, Scanner};
@@ -15,7 +16,6 @@ use crate::engine::batches::{self, BATCH_ROWS};
 use crate::engine::merge::{Fold, SortedRun, SortedRunWriter, as_unordered};
 use crate::engine::scratch::Scratch;
 use crate::source::{Malformed, Split};
-use crate::state::fingerprint::ColumnHashes;
 use crate::types::text::json_row;
 use crate::{Context, Error, Result};
 
@@ -49,7 +49,7 @@ impl Scanner<'_> {
             OnMalformed::Skip => split.place_in_split(row),
         };
         let reject = Malformed::new(origin, reason, json_row(raw, row)).with_hint(MISFIT_HINT);
-        let content = content_of(&split.request.split, raw, row, &reject)?;
+        let content = content_of(&split.request.split, &reject.raw);
         self.malformed(split, reject, content).await
     }
 
@@ -97,7 +97,7 @@ impl Scanner<'_> {
         }
         if let Some(quarantine) = &mut self.quarantine {
             let reject = Malformed::new(split.place_in_split(row), reason(), json_row(raw, row));
-            let content = content_of(&split.request.split, raw, row, &reject)?;
+            let content = content_of(&split.request.split, &reject.raw);
             quarantine.add(&split.request.split, reject, &content).await?;
         }
         text.into_iter().for_each(|text| self.output.tally.sample(text.chars().take(80).collect()));
@@ -105,13 +105,36 @@ impl Scanner<'_> {
     }
 }
 
-/// Stands for the values of a rejected row, on every run that meets it. The types of a file's columns depend on the rows
-/// that are read with it, and with them the way in which they are printed. A table's do not.
-fn content_of(split: &Split, raw: &RecordBatch, row: usize, reject: &Malformed) -> Result<String> {
-    if split.position.is_none() {
-        return Ok(reject.raw.clone());
+/// Stands for a rejected row, which is given as JSON, on every run that meets it. The types of a file's columns depend on
+/// the rows that are read with it, so its `3` may be `3.0` or `"3"` the next time. A table's do not.
+fn content_of(split: &Split, json: &str) -> String {
+    match serde_json::from_str(json) {
+        Ok(mut row) if split.position.is_some() => {
+            respell_numbers(&mut row);
+            row.to_string()
+        }
+        _ => json.to_owned(),
     }
-    Ok(format!("{:032x}", ColumnHashes::of(&batches::take(raw, [row as u32])?)?.sum()[0]))
+}
+
+fn respell_numbers(value: &mut Value) {
+    match value {
+        Value::Object(members) => members.values_mut().for_each(respell_numbers),
+        Value::Array(items) => items.iter_mut().for_each(respell_numbers),
+        Value::String(text) => {
+            if let Ok(number) = text.parse() {
+                *value = Value::Number(number);
+                respell_numbers(value);
+            }
+        }
+        Value::Number(number) if number.is_f64() => {
+            // Rust prints a whole float without a fraction.
+            if let Some(whole) = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok()) {
+                *number = whole.into();
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Collects rows for the quarantine, as changes to merge into it.

@@ -56,6 +56,8 @@ pub(super) struct Repeats<'a> {
     prune_at: usize,
     /// The watermarks of loaded rows that remembered ones have too.
     pub tied_marks: BTreeSet<Mark>,
+    /// How many such rows there were.
+    pub ties: u64,
 }
 
 impl<'a> Repeats<'a> {
@@ -68,6 +70,7 @@ impl<'a> Repeats<'a> {
             fresh: Vec::new(),
             prune_at: 0,
             tied_marks: BTreeSet::new(),
+            ties: 0,
         }
     }
 
@@ -106,6 +109,7 @@ impl<'a> Repeats<'a> {
             }
             if self.remembered.has_mark(mark) {
                 self.tied_marks.insert(mark);
+                self.ties += 1;
             }
             if Some(mark) > floor {
                 self.fresh.push(RememberedRow { mark, fingerprint, basis: 0, count: 1 });

@@ -172,6 +172,7 @@ impl<'a> Scanner<'a> {
                 .collect(),
         };
         let (ctx, loaded_before) = (self.ctx, self.output.counts.loaded);
+        let ties_before = self.repeats.ties;
         let mut chunks = ctx.until_cancelled(self.worker.plugins.source.read(ctx, &split.request)).await??;
         while let Some(chunk) = ctx.until_cancelled(chunks.next()).await? {
             match chunk? {
@@ -205,6 +206,7 @@ impl<'a> Scanner<'a> {
         {
             return Err(types::missing("key column", key, schema).at(&split.request.split.label));
         }
+        split.report.loaded_a_tie = self.repeats.ties > ties_before;
         split.report.outcome.read = true;
         self.output.splits.push(split.report);
         ctx.emit(Event::SplitsRead(1));

@@ -1,12 +1,15 @@
 //! Adding rows. The scan has staged them already, without those that earlier runs loaded.
 
+use std::collections::HashMap;
+
 use arrow::datatypes::{DataType, Fields};
 
 use super::Written;
-use crate::engine::batches;
 use crate::engine::pass::{Pass, Read};
-use crate::state::remembered::{Basis, Remembered};
-use crate::types::{counterparts, sql_name, storable_fields};
+use crate::engine::{Engine, batches};
+use crate::source::Split;
+use crate::state::remembered::{Basis, Remembered, RememberedRow};
+use crate::types::{self, counterparts, sql_name, storable_fields};
 use crate::{Error, Result, TargetCounts};
 
 pub(super) fn write(pass: &Pass, read: &Read) -> Result<Written> {
@@ -18,7 +21,7 @@ pub(super) fn add_to(mut remembered: Remembered, pass: &Pass, read: &Read) -> Re
     let scanned = &read.scanned;
     let fields = pass.fields(scanned)?;
     refuse_repeats(pass, read)?;
-    remember(&mut remembered, read)?;
+    remember(&mut remembered, pass.engine, read)?;
     Ok(Written {
         fields,
         receipts: scanned.receipts.clone(),
@@ -29,39 +32,71 @@ pub(super) fn add_to(mut remembered: Remembered, pass: &Pass, read: &Read) -> Re
 }
 
 /// Notes the loaded rows of `read` that a later window may see again.
-pub(in crate::engine) fn remember(remembered: &mut Remembered, read: &Read) -> Result<()> {
-    remembered.add_rows(basis_of(read)?, read.scanned.fresh.iter().copied());
+pub(in crate::engine) fn remember(remembered: &mut Remembered, engine: &Engine, read: &Read) -> Result<()> {
+    remembered.add_rows(basis_of(engine, read)?, read.scanned.fresh.iter().copied());
     Ok(())
 }
 
-fn basis_of(read: &Read) -> Result<Basis> {
+fn basis_of(engine: &Engine, read: &Read) -> Result<Basis> {
     let seen = &read.scanned.shape.seen;
+    // A table's values follow from their types. A file's depend on the settings too, though not on this one.
+    let settings = engine.config.source.clone().with("on_malformed", "fail");
     Ok(Basis {
         columns: batches::folded_names(seen.iter().map(|field| field.name())),
         types: storable_fields(seen)?,
-        reading: Some(read.step.demand.request.reading.clone()),
+        reading: (!read.step.plan.is_one_table()).then(|| settings.reading_digest()),
     })
 }
 
 /// Refuses rows that may be remembered ones which are now read in another way.
 fn refuse_repeats(pass: &Pass, read: &Read) -> Result<()> {
-    let now = basis_of(read)?;
+    let now = basis_of(pass.engine, read)?;
     let mut doubtful = read.scanned.doubtful_bases.iter().map(|index| &pass.progress.remembered.bases[*index as usize]);
-    let Some(change) = doubtful.find_map(|then| describe_change(then, &now)) else { return Ok(()) };
+    let change = doubtful.find_map(|then| {
+        changed_settings(then, &now, read)
+            .or_else(|| lost_column(then, &now, read))
+            .or_else(|| changed_type(then, &now))
+    });
+    let Some(change) = change.or_else(|| shifted_watermarks(pass, read, &now)) else { return Ok(()) };
     let mark = pass.engine.owner().mark_text(pass.progress)?.unwrap_or_default();
     Err(Error::state(format!("{change}, so rows that were loaded already cannot be told from new ones")).with_hint(
         format!(
-            "count all rows up to the mark as loaded with `highwater state set FILE '{mark}'`, or reload with \
-             `--full-refresh`"
+            "undo the change; or reload with `--full-refresh`; or count all rows up to the mark as loaded, late ones \
+             too, with `highwater state set FILE '{mark}'`"
         ),
     ))
 }
 
-/// Why a row may have another fingerprint `now` than it had `then`, if it may.
-fn describe_change(then: &Basis, now: &Basis) -> Option<String> {
-    if then.reading.is_some() && then.reading != now.reading {
-        return Some("the settings by which the source is read have changed".to_owned());
+fn changed_settings(then: &Basis, now: &Basis, read: &Read) -> Option<String> {
+    let (old, new) = (then.reading.as_ref()?, now.reading.as_ref()?);
+    // Format 1 has only the ledger's digest, which covers more.
+    let is_same = old == new || *old == read.step.demand.request.reading;
+    (!is_same).then(|| "the settings by which the source is read have changed".to_owned())
+}
+
+/// A new file may well lack an optional column. One that was read before may not.
+fn lost_column(then: &Basis, now: &Basis, read: &Read) -> Option<String> {
+    let plan = &read.step.plan;
+    let is_known =
+        |split: &Split| split.file.as_ref().zip(plan.ledger.as_ref()).is_some_and(|(file, it)| it.knows(&file.name));
+    let mut tied = plan.splits.iter().zip(&read.scanned.splits).filter(|(_, report)| report.loaded_a_tie);
+    let lost = then.columns.iter().find(|column| !now.columns.contains(column))?;
+    tied.any(|(split, _)| is_known(split)).then(|| format!("the source lost the column `{lost}`"))
+}
+
+/// A fingerprint covers the watermark's column, so an equal row with another mark is the same value in another format.
+fn shifted_watermarks(pass: &Pass, read: &Read, now: &Basis) -> Option<String> {
+    let column = pass.engine.config.load.watermark_column.as_ref()?;
+    let remembered = &read.job.remembered.rows;
+    if remembered.is_empty() || types::field(&batches::schema(&now.types), column).is_none() {
+        return None;
     }
+    let marks: HashMap<_, _> = remembered.iter().map(|row| (row.fingerprint, row.mark)).collect();
+    let is_shifted = |row: &RememberedRow| marks.get(&row.fingerprint).is_some_and(|mark| *mark != row.mark);
+    read.scanned.fresh.iter().any(is_shifted).then(|| format!("the same `{column}` gives another watermark now"))
+}
+
+fn changed_type(then: &Basis, now: &Basis) -> Option<String> {
     then.types.iter().zip(counterparts(&then.types, &now.types)).find_map(|(field, counterpart)| {
         let (name, old, new) = (field.name(), field.data_type(), now.types[counterpart?].data_type());
         match (old, new) {

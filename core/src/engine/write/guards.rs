@@ -1,8 +1,9 @@
 //! The rules that hold for every write, whatever its kind.
 
 use super::{Write, Written};
+use crate::engine::merge::Filtered;
 use crate::engine::pass::{Pass, Read};
-use crate::engine::position::Position;
+use crate::engine::scan::Goal;
 use crate::types::position;
 use crate::{Error, Result, TargetCounts, codes};
 
@@ -28,6 +29,7 @@ impl Pass<'_> {
     pub(super) async fn check_written(&self, read: &Read, written: &Written) -> Result<()> {
         self.check_waiting_files(read, &written.counts)?;
         self.check_empty_range(&written.counts)?;
+        self.check_filtered_keys(read, &written.counts)?;
         self.check_defaults(read, &written.counts)?;
         self.warn_of_others_rows(&written.counts).await
     }
@@ -43,12 +45,11 @@ impl Pass<'_> {
         let refuse = |harm: &str| {
             Err(Error::data(format!("{young}, so {harm}")).with_hint("wait, or run with `--set source.min_age=null`"))
         };
-        let is_backfill = self.kind.range.is_some() && self.engine.position == Position::Watermark;
         let changes_rows = counts.inserted + counts.updated + counts.deleted > 0;
         let harm = match self.kind.write {
             _ if self.replaces_all() && self.target.has_rows => "the target is replaced without its rows",
             Write::ReplaceRange if counts.deleted > 0 => return refuse("the range would be replaced without its rows"),
-            Write::Merge(_) if is_backfill && self.target.has_rows && changes_rows => {
+            Write::Merge(_) if self.kind.is_backfill(self.engine) && self.target.has_rows && changes_rows => {
                 return refuse("the backfill could put older changes over the ones in it");
             }
             _ if self.kind.range.is_some() => "the range is loaded without its rows",
@@ -69,6 +70,31 @@ impl Pass<'_> {
             return Err(would_empty());
         }
         self.ctx.warn_as(codes::EMPTY_RANGE, "the source has no rows in the range, so the target now has none there");
+        Ok(())
+    }
+
+    /// A pipeline without a position may be given another `where` for each run, or be one of several that divide a table
+    /// among them. Nothing shows that, so the keys that its filter removes may be meant to stay.
+    fn check_filtered_keys(&self, read: &Read, counts: &TargetCounts) -> Result<()> {
+        let removes_keys = matches!(&read.job.goal, Goal::Merge(fold) if fold.filtered == Filtered::RemovesKey);
+        if !removes_keys || counts.deleted == 0 || self.engine.position.is_incremental() {
+            return Ok(());
+        }
+        let config = &self.engine.config;
+        if self.target.rows == Some(counts.deleted) && counts.inserted == 0 && !config.write.allow_empty {
+            return Err(Error::data("no row of the target passes `transform.where`, so the run would leave it empty")
+                .with_hint(
+                    "to keep the rows that fail it, set `load.current_rows: false`; to remove them all, set \
+                     `write.allow_empty: true`",
+                ));
+        }
+        if config.load.current_rows.is_none() {
+            self.ctx.warn_as(
+                codes::FILTERED_KEYS_REMOVED,
+                "rows that fail `transform.where` were removed from the target. Set `load.current_rows` to true if that \
+                 is meant, or to false if another filter or pipeline has loaded them",
+            );
+        }
         Ok(())
     }
 

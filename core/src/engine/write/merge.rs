@@ -11,6 +11,7 @@ use crate::engine::pass::{Pass, Read};
 use crate::engine::position::Position;
 use crate::engine::scan::{Goal, Remember, Scanned};
 use crate::engine::{Engine, batches};
+use crate::files::names;
 use crate::sink::Target;
 use crate::source::{Plan, Tracking};
 use crate::state::remembered::Remembered;
@@ -173,6 +174,10 @@ impl Merge {
             );
         }
 
+        if merged.superseded > 0 && read.job.watermark.is_none() && engine.sequence_columns().is_empty() {
+            warn_of_hexadecimal_names(ctx, &read.step.plan);
+        }
+
         written.rows.loaded -= merged.superseded + merged.already_loaded;
         written.rows.superseded += merged.superseded;
         written.rows.already_loaded += merged.already_loaded;
@@ -269,6 +274,17 @@ impl Merge {
             ctx.warn_as(codes::NEW_COLUMN, message);
         }
         Ok(())
+    }
+}
+
+fn warn_of_hexadecimal_names(ctx: &Context, plan: &Plan) {
+    let names: Vec<_> = plan.splits.iter().filter_map(|split| Some(&split.position.as_ref()?.name)).collect();
+    if let Some([earlier, later]) = names.windows(2).find(|pair| names::hexadecimal_order_differs(pair[0], pair[1])) {
+        let message = format!(
+            "{later} was applied after {earlier}, since runs of digits in names compare by value. If the names are \
+             hexadecimal, order the rows with `load.watermark_column`"
+        );
+        ctx.warn_as(codes::HEXADECIMAL_NAMES, message);
     }
 }
 

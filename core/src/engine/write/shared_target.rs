@@ -54,13 +54,16 @@ impl Pass<'_> {
     /// The target's columns that someone else fills, and that a merge by `keys` would therefore blank.
     pub(super) async fn others_columns(&self, read: &Read, keys: &[String]) -> Result<Vec<String>> {
         let Some(schema) = self.schema() else { return Ok(Vec::new()) };
-        let own = self.own_columns(read);
+        let watermark = self.engine.config.load.watermark_column.iter();
+        let is_key = |name: &String| keys.iter().chain(watermark.clone()).any(|key| same_name(key, name));
+        let output = batches::folded_names(read.scanned.shape.output.iter().map(|field| field.name()));
+        // A state that does not name its columns is given the benefit of the doubt, but not for keys alone.
+        let is_unproven = self.progress.merged_columns.is_none() && output.iter().all(is_key);
+        let own = if is_unproven { output } else { self.own_columns(read) };
         let names = schema.fields().iter().map(|field| field.name());
         let is_own = |name: &String| own.binary_search(&name.to_lowercase()).is_ok() || self.engine.is_flag(name);
         let others: Vec<_> = names.filter(|name| !is_own(name)).cloned().collect();
         // A pipeline without state cannot be seen. But rows that have nothing but keys are never meant to replace others.
-        let watermark = self.engine.config.load.watermark_column.iter();
-        let is_key = |name: &String| keys.iter().chain(watermark.clone()).any(|key| same_name(key, name));
         if others.is_empty() || own.iter().all(is_key) || self.other_pipeline().await?.is_some() {
             return Ok(others);
         }

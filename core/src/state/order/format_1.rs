@@ -71,5 +71,6 @@ fn take_value(rest: &mut &[u8]) -> Option<Option<Vec<u8>>> {
     }
     let (whole, fraction) = bytes.split_at_checked(whole.into())?;
     let sign: &[u8] = if kind == NEGATIVE { b"-" } else { b"" };
-    Some(Some([sign, b"0", whole, b".", fraction].concat()))
+    let dot: &[u8] = if fraction.is_empty() { b"" } else { b"." };
+    Some(Some([sign, b"0", whole, dot, fraction].concat()))
 }

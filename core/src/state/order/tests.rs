@@ -40,9 +40,18 @@ fn numbers_and_times_sort_by_value_even_as_text() {
 #[test]
 fn the_log_positions_of_each_database_sort_as_they_were_written() {
     assert_ascending(&["0/9", "0/A", "0/FFFFF8", "0/1000028", "0/FFFFFFFF", "1/0", "F/0", "10/0"]);
-    assert_ascending(&["mysql-bin.000009:99", "mysql-bin.000009:120", "mysql-bin.000010:4"]);
+    assert_ascending(&["mysql-bin.000009:99", "mysql-bin.000009:120", "mysql-bin.999999:5", "mysql-bin.1000000:4"]);
     assert_ascending(&["0000002A:000001F8:0003", "0000002A:00000200:0001", "00000030:00000000:0000"]);
     assert_ascending(&["0x000123.00000999.0010", "0x000123.00000abc.0000", "0x000123.00001000.0001"]);
+}
+
+#[test]
+fn other_text_sorts_by_its_bytes() {
+    assert_ascending(&["-Nab0000_", "-Nac00-00", "-Nac0000z"]);
+    assert_ascending(&["AAAAAAAAB9E=", "AAAAAAAAC/E="]);
+    assert_ascending(&["alpha-2", "beta-1"]);
+    assert_ascending(&["20260102T100000Z", "20260102T100001.5Z"]);
+    assert_ascending(&["019b5a19-0000-7000", "019b5a2c-0000-7000"]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ const NEGATIVE: u8 = 1;
 const WORDS: u8 = 2;
 const BYTES: u8 = 3;
 const FILE_NAME: u8 = 4;
+const FILE_AND_OFFSET: u8 = 5;
 
 // The first byte of each piece of a text.
 const END: u8 = 0;
@@ -20,11 +21,11 @@ const FRACTION: u8 = 1;
 const WORD: u8 = 2;
 const PUNCTUATION: u8 = 3;
 
-/// How the values of a column compare. It follows from the column, never from one of its values.
+/// How the values of a column compare. Binary is never taken for text, whatever its bytes happen to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Collation {
-    /// Numbers, times and text, word by word and each word by value. So `9` comes before `10`, whether it is a number or
-    /// text, and the log position `0/FFFFF8` before `0/1000028`.
+    /// Numbers, times and log positions by value, whatever their type: `9` comes before `10`, and `0/FFFFF8` before
+    /// `0/1000028`. Text that is none of them compares by its bytes.
     ByValue,
     /// Binary, byte by byte.
     Bytes,
@@ -73,18 +74,39 @@ fn put_by_value(out: &mut Vec<u8>, text: &[u8]) {
     {
         return put_by_value(out, nanoseconds.to_string().as_bytes());
     }
-    match text.strip_prefix(b"-") {
-        Some(size) => {
-            out.push(NEGATIVE);
-            let start = out.len();
-            put_words(out, size);
-            out[start..].iter_mut().for_each(|byte| *byte = !*byte);
-        }
-        None => {
-            out.push(WORDS);
-            put_words(out, text);
-        }
+    if let Some(size) = text.strip_prefix(b"-").filter(|size| is_decimal(size)) {
+        out.push(NEGATIVE);
+        let start = out.len();
+        put_words(out, size);
+        out[start..].iter_mut().for_each(|byte| *byte = !*byte);
+    } else if text.iter().all(u8::is_ascii_alphanumeric) || is_numerals(text) {
+        out.push(WORDS);
+        put_words(out, text);
+    } else if let Some(name) = file_and_offset(text) {
+        out.push(FILE_AND_OFFSET);
+        out.extend(names::sort_key(name));
+    } else {
+        put_bytes(out, text);
     }
+}
+
+fn is_decimal(text: &[u8]) -> bool {
+    let mut parts = text.split(|byte| *byte == b'.');
+    !text.is_empty() && parts.clone().count() <= 2 && parts.all(|part| part.iter().all(u8::is_ascii_digit))
+}
+
+/// Decimal or hexadecimal numbers with separators, as most log positions are.
+fn is_numerals(text: &[u8]) -> bool {
+    !text.starts_with(b"-") && text.iter().all(|byte| byte.is_ascii_hexdigit() || b"./:-".contains(byte))
+}
+
+/// A position such as `mysql-bin.000009:120`.
+fn file_and_offset(text: &[u8]) -> Option<&str> {
+    let text = str::from_utf8(text).ok()?;
+    let (file, offset) = text.rsplit_once(':')?;
+    let (name, number) = file.rsplit_once('.')?;
+    let is_number = |digits: &str| digits.parse::<u64>().is_ok();
+    (name.ends_with(|last: char| last.is_ascii_alphabetic()) && is_number(number) && is_number(offset)).then_some(text)
 }
 
 /// A word is a run of letters and digits. The longer one is the greater, leading zeros aside, which is right for numbers
