@@ -25,6 +25,8 @@ pub(super) struct Steps {
     surveyed: HashSet<SplitId>,
     /// The bad rows that surveys found, and that are not in the report yet.
     unreported: RowCounts,
+    /// The source finds the lowest watermark itself, so it is told each step's bounds.
+    is_told_bounds: bool,
     /// The columns of all that was surveyed, so that the first step does not fix a type that a later one outgrows.
     seen: Fields,
 }
@@ -90,6 +92,7 @@ impl Steps {
         ahead.request.stepping = true;
         ahead.request.window = Some(Window { after: start, ..window.clone() });
         let plan = engine.plan(ctx, &ahead.request).await?;
+        self.is_told_bounds |= plan.lowest.is_some();
         let left = match plan.lowest {
             Some(lowest) => Span { lowest: Some(lowest), highest: plan.ceiling },
             None => self.survey(ctx, engine, runner, ahead.clone(), &plan).await?,
@@ -148,17 +151,23 @@ impl Steps {
         self.watermark_type = self.watermark_type.take().or(scanned.tally.watermark_type);
         self.seen = join(&self.seen, &storable_fields(&scanned.shape.seen)?);
         self.learn(&plan.splits, &scanned.splits);
-        for (split, report) in plan.splits.iter().zip(&scanned.splits) {
-            if !self.surveyed.contains(&whole_of(split)) {
-                self.unreported += report.bad;
-            }
+        if !self.is_told_bounds {
+            self.note_bad_rows(&plan.splits, &scanned.splits);
         }
-        self.surveyed.extend(plan.splits.iter().map(whole_of));
         let spans = || plan.splits.iter().filter_map(|split| self.spans.get(&id_of(split)));
         Ok(Span {
             lowest: spans().filter_map(|span| span.lowest).min(),
             highest: spans().filter_map(|span| span.highest).max(),
         })
+    }
+
+    fn note_bad_rows(&mut self, splits: &[Split], reports: &[SplitReport]) {
+        for (split, report) in splits.iter().zip(reports) {
+            if !self.surveyed.contains(&whole_of(split)) {
+                self.unreported += report.bad;
+            }
+        }
+        self.surveyed.extend(splits.iter().map(whole_of));
     }
 
     /// The counts of a step for the report. Bad rows belong to no window, so several steps may meet the same one.
@@ -167,13 +176,11 @@ impl Steps {
         if step_end.is_none() && self.done.is_none() {
             return counts;
         }
-        // A source that is told the bounds delivers its bad watermarks with every step, so the last one counts them.
-        let window = step.demand.request.window.as_ref();
-        let is_told = step_end.is_some() && window.is_some_and(|window| window.through == step_end);
         for (split, report) in step.plan.splits.iter().zip(reports) {
             let elsewhere = if self.surveyed.contains(&whole_of(split)) {
                 report.bad
-            } else if is_told {
+            } else if self.is_told_bounds && step_end.is_some() {
+                // Such a source delivers its bad watermarks with every step, so the last one counts them.
                 RowCounts { malformed: 0, ..report.bad }
             } else {
                 continue;
