@@ -11,7 +11,7 @@ crate::warning_codes! {
     pub(crate) BAD_STORED_WATERMARK = "bad_stored_watermark";
     /// Rows were skipped because their watermark is NULL or does not parse.
     pub(crate) BAD_WATERMARK = "bad_watermark";
-    /// A merge deleted nothing, because it had not seen every key of the source.
+    /// A merge or a repair deleted nothing, because a row that the source seems to lack may be right all the same.
     pub(crate) DELETES_SKIPPED = "deletes_skipped";
     /// A backfill removed rows, and the source had none to put in their place.
     pub(crate) EMPTY_RANGE = "empty_range";
@@ -65,6 +65,10 @@ crate::warning_codes! {
     pub(crate) FILTERED_KEYS_REMOVED = "filtered_keys_removed";
     /// Only file names ordered the rows of a key, and they look hexadecimal, which their order does not allow for.
     pub(crate) HEXADECIMAL_NAMES = "hexadecimal_names";
+    /// The record of the run could not be written, so the next one looks for deleted rows again.
+    pub(crate) RUN_RECORD_FAILED = "run_record_failed";
+    /// `verify` found differences in an append of a source with its own position, which may not have its history.
+    pub(crate) UNVERIFIABLE_HISTORY = "unverifiable_history";
     /// A plugin warned without a code of its own.
     pub(crate) OTHER = "other";
 }

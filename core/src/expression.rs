@@ -25,6 +25,11 @@ pub trait SqlEngine: Send + Sync {
         Ok(columns)
     }
 
+    /// Whether `sql` may give another value for the same row, as `now()` does.
+    fn is_volatile(&self, _sql: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Binds `sql` to a schema. A column of type `Null` has had no value yet, and acts as NULL of any type. So does a
     /// field that its struct lacks, since other rows may have it.
     fn compile(&self, sql: &str, schema: &SchemaRef) -> Result<Arc<dyn Expression>>;

@@ -39,6 +39,7 @@ pub mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod types;
+mod verification;
 pub mod watermark;
 mod wire;
 
@@ -48,6 +49,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, WarningCode};
 pub use pipeline::{MaintainOptions, MaintainReport, Pipeline, PipelineBuilder, SetStateOptions, StateSummary};
 pub use report::{Report, RowCounts, SchemaChange, Status, TargetCounts, WatermarkMove};
+pub use verification::{Difference, DifferenceKind, VerifyCounts, VerifyOptions, VerifyReport, VerifyStatus};
 
 pub use async_trait::async_trait;
 pub use tokio_util::sync::CancellationToken;

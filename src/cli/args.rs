@@ -42,6 +42,8 @@ pub(super) enum Command {
     Preview(Preview),
     /// Load what is new
     Run(Run),
+    /// Compare targets with what their sources have now
+    Verify(Verify),
     /// Show or change a pipeline's state
     #[command(subcommand)]
     State(State),
@@ -113,6 +115,9 @@ pub(super) struct Run {
     /// Let a first incremental append add to a target that has rows
     #[arg(long)]
     pub allow_existing: bool,
+    /// Let `load.detect_deletes` delete any number of rows
+    #[arg(long)]
+    pub allow_deletes: bool,
     /// Backfill from this watermark, inclusive. The mark stays as it is
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     pub from: Option<String>,
@@ -122,6 +127,24 @@ pub(super) struct Run {
     /// Run this many pipelines at once, on one budget of threads and memory
     #[arg(short, long, value_name = "N", default_value = "1")]
     pub jobs: NonZeroUsize,
+}
+
+#[derive(Args)]
+pub(super) struct Verify {
+    #[command(flatten)]
+    pub files: Files,
+    /// Compare only which keys there are
+    #[arg(long)]
+    pub keys: bool,
+    /// Mend the differences, in one commit that leaves the mark alone
+    #[arg(long)]
+    pub repair: bool,
+    /// Let the repair delete any number of rows
+    #[arg(long, requires = "repair")]
+    pub allow_deletes: bool,
+    /// Print each pipeline's report as one line of JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

@@ -25,6 +25,7 @@ mod sample;
 mod signals;
 mod state;
 mod text;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -72,6 +73,7 @@ async fn execute(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => return run::run(&ctx, args).await,
         Command::Check(args) => return inspect::check(&ctx, args).await,
+        Command::Verify(args) => return verify::verify(&ctx, args).await,
         Command::Maintain(args) => return maintain::maintain(&ctx, args).await,
         Command::Preview(args) => inspect::preview(&ctx, args).await?,
         Command::Layout(file) => inspect::layout(&ctx, file).await?,
@@ -92,6 +94,8 @@ async fn execute(command: Command) -> Result<Exit> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Exit {
     Success,
+    /// Checked, and not as it should be.
+    Different,
     Conflict,
     Failure,
     Usage,
@@ -115,6 +119,7 @@ impl Exit {
             Self::Failure => 1,
             Self::Usage => 2,
             Self::Conflict => 3,
+            Self::Different => 4,
         }
     }
 }

@@ -13,6 +13,7 @@ pub(super) async fn run(ctx: &Context, args: args::Run) -> Result<Exit> {
     options.dry_run = args.dry_run;
     options.full_refresh = args.full_refresh;
     options.allow_existing = args.allow_existing;
+    options.allow_deletes = args.allow_deletes;
     options.from = args.from;
     options.to = args.to;
 

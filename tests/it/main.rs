@@ -54,3 +54,5 @@ mod state;
 mod steps;
 mod stored;
 mod support;
+#[cfg(feature = "default")]
+mod verify;

@@ -24,6 +24,7 @@
 
 mod columns;
 mod de;
+mod deletes;
 mod figment;
 mod keys;
 mod layers;
@@ -41,11 +42,12 @@ mod units;
 mod validate;
 mod variables;
 
+pub use deletes::DetectDeletes;
 pub use layers::LoadOptions;
 pub(crate) use model::OnMalformed;
 pub use model::{
-    Cdc, Load, LoadMode, OnBadWatermark, OnDelete, OnFileChange, OnFutureWatermark, OnMatch, OnNoMatchSource,
-    OnNoMatchTarget, OnSchemaChange, OnWarning, PipelineConfig, Runtime, Transform, Write, WriteMode,
+    Cdc, DeleteAction, Load, LoadMode, OnBadWatermark, OnDelete, OnFileChange, OnFutureWatermark, OnMatch,
+    OnNoMatchSource, OnNoMatchTarget, OnSchemaChange, OnWarning, PipelineConfig, Runtime, Transform, Write, WriteMode,
 };
 pub use plugin::PluginConfig;
 pub use schema::json_schema;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::node::Origins;
-use super::{PluginConfig, pairs, units};
+use super::{DetectDeletes, PluginConfig, deletes, pairs, units};
 
 /// One pipeline.
 #[derive(Debug, Clone, Default)]
@@ -49,6 +49,13 @@ impl PipelineConfig {
             LoadMode::Full => WriteMode::Overwrite,
             _ => WriteMode::Append,
         })
+    }
+
+    /// Whether a delete flags its row, and keeps it.
+    pub(crate) fn deletes_softly(&self) -> bool {
+        self.load.cdc.as_ref().is_some_and(|cdc| cdc.on_delete == OnDelete::SoftDelete)
+            || self.load.detect_deletes.as_ref().is_some_and(|detect| detect.action == DeleteAction::SoftDelete)
+            || self.write.on_no_match_source == OnNoMatchSource::SoftDelete
     }
 }
 
@@ -94,6 +101,10 @@ pub struct Load {
     /// Whether the source has each key of a merge once, with its latest values, so that what was just read wins whatever
     /// its watermark. The default is true if the source reports the key to be unique.
     pub current_rows: Option<bool>,
+    /// For a merge from current rows: read all the source's keys too, and delete the rows whose keys are gone.
+    #[serde(deserialize_with = "deletes::switch_or_map")]
+    #[schemars(with = "Option<deletes::SwitchOrMap>")]
+    pub detect_deletes: Option<DetectDeletes>,
     /// How change rows are read, in mode `cdc`.
     pub cdc: Option<Cdc>,
 }
@@ -352,5 +363,16 @@ choice! {
         Ignore,
         /// Fail the run, before it commits.
         Fail,
+    }
+}
+
+choice! {
+    /// What to do with a row whose key is gone from the source.
+    DeleteAction {
+        /// Remove it.
+        #[default]
+        Delete,
+        /// Set its flag.
+        SoftDelete,
     }
 }

@@ -9,6 +9,7 @@
 
 mod batches;
 mod compact;
+mod compare;
 mod findings;
 mod merge;
 mod options;
@@ -42,6 +43,7 @@ use std::sync::Arc;
 use arrow::datatypes::Fields;
 
 pub(crate) use compact::compact;
+pub(crate) use compare::verify;
 pub use options::RunOptions;
 pub(crate) use position::Position;
 pub use preview::Preview;
@@ -53,6 +55,8 @@ pub(crate) use threads::spawn;
 pub(crate) use typed_watermark::type_unknown;
 pub(crate) use write::Write;
 
+use self::remote::Remote;
+use self::runner::Runner;
 use self::transform::Transformer;
 use crate::cdc::CdcPreset;
 use crate::cluster::Cluster;
@@ -63,7 +67,7 @@ use crate::source::Tracking;
 use crate::state::{Owner, Progress};
 use crate::storage::Location;
 use crate::store::HwmStore;
-use crate::{Error, Result, registry};
+use crate::{Context, Error, Result, registry};
 
 /// A checked pipeline with its plugins.
 pub(crate) struct Engine {
@@ -134,6 +138,14 @@ impl Engine {
             plugins: &self.plugins,
             store: self.store.as_deref(),
             tracking: self.position.tracking(),
+        }
+    }
+
+    /// Where the tasks of one commit run.
+    async fn runner(&self, ctx: &Context, dry_run: bool) -> Result<Runner> {
+        match &self.cluster {
+            Some(cluster) if !dry_run => Remote::runner(ctx, cluster, &self.config, &self.plugins).await,
+            _ => Ok(Runner::local(ctx, &self.plugins, dry_run)),
         }
     }
 

@@ -10,6 +10,8 @@ pub struct RunOptions {
     pub full_refresh: bool,
     /// Let an append without state add to a target that has rows, or replace those of a pipeline without a position.
     pub allow_existing: bool,
+    /// Let `load.detect_deletes` delete any number of rows.
+    pub allow_deletes: bool,
     /// The first watermark of a backfill, or of the window of `incremental_parameter`.
     pub from: Option<String>,
     /// The first watermark after it.

@@ -17,7 +17,7 @@ impl Pass<'_> {
     /// `first`, together with all the pages that follow it.
     pub(super) async fn scan_later_pages(&self, first: Read) -> Result<Read> {
         let Self { ctx, engine, .. } = *self;
-        let mut progress = self.progress.clone();
+        let mut progress = first.step.demand.progress.clone();
         let mut earlier = Vec::new();
         let mut last = first;
         while last.next.again {

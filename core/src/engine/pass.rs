@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use arrow::datatypes::{Fields, Schema};
 use serde_json::Value;
 
+use super::compare::Comparing;
 use super::planning::MarkRange;
 use super::runner::Runner;
 use super::scan::{ScanJob, Scanned, SplitReport, scan};
@@ -27,9 +28,15 @@ pub(super) struct RunKind {
     pub is_refresh: bool,
     /// When it began. Watermarks after this are in the future.
     pub now: SystemTime,
+    pub allow_deletes: bool,
 }
 
 impl RunKind {
+    /// A run without options.
+    pub fn plain(write: Write, now: SystemTime) -> Self {
+        Self { write, range: None, is_refresh: false, now, allow_deletes: false }
+    }
+
     /// Whether it loads a range again, for a pipeline that otherwise goes by its mark.
     pub fn is_backfill(&self, engine: &Engine) -> bool {
         self.range.is_some() && !engine.needs_range
@@ -45,6 +52,8 @@ pub(super) struct Pass<'a> {
     pub target: &'a Target,
     /// Where the pass starts.
     pub progress: &'a Progress,
+    /// Set if the rows are read for a comparison, and not to be written.
+    pub comparing: Option<&'a Comparing>,
 }
 
 /// A step, and what reading it came to.
@@ -70,6 +79,8 @@ pub(super) struct Staged {
     pub splits: Vec<SplitReport>,
     /// The source has more.
     pub again: bool,
+    /// It has looked for deleted rows.
+    pub swept: bool,
 }
 
 /// What a pass has learnt that goes into the next state, but is alone not worth a commit. The fields are those of
@@ -133,6 +144,7 @@ impl Pass<'_> {
         Ok(Staged {
             changes_target: self.changes_target(&read, &written),
             notes: self.notes(&read)?,
+            swept: written.swept,
             rows: written.rows,
             counts: written.counts,
             commit: self.commit_of(written),
@@ -146,7 +158,9 @@ impl Pass<'_> {
     /// Reads a step, and asks the source where it then stands.
     pub(super) async fn scan(&self, mut step: Step) -> Result<Read> {
         let Self { ctx, engine, progress, .. } = *self;
-        waiting::keep_floor(ctx, progress, &mut step);
+        if self.comparing.is_none() {
+            waiting::keep_floor(ctx, progress, &mut step);
+        }
         let job = engine.scan_job(&step.demand, &step.plan, self.schema(), self.goal(&step.plan).await?)?;
         ctx.emit(Event::Phase(Phase::Reading));
         let scanned = scan(ctx, self.runner, job.clone(), &step.plan.splits, &step.wanted).await?;
@@ -189,6 +203,7 @@ impl Pass<'_> {
             counts: TargetCounts::default(),
             splits: read.scanned.splits,
             again: false,
+            swept: false,
         })
     }
 

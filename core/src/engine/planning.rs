@@ -40,6 +40,8 @@ pub(super) struct Demand {
     /// How many plans came before this one in the same commit, and the columns that they had.
     pub page: u32,
     pub seen: Fields,
+    /// Where it starts from.
+    pub progress: Progress,
 }
 
 impl Engine {
@@ -92,6 +94,7 @@ impl Engine {
             preset: load.cdc.as_ref().and_then(|cdc| cdc.preset.clone()),
             keys: keys.filter_map(|key| self.config.transform.source_of(key)).map(str::to_owned).collect(),
             settled: progress.settled.clone(),
+            columns: None,
             files_in_order: matches!(self.write, Write::Merge(_)) && later_run_wins,
             read_through,
             on_file_change: load.on_file_change,
@@ -101,7 +104,33 @@ impl Engine {
         // A column in a fingerprint keeps its type, even where the target no longer fixes it.
         let bases = progress.remembered.bases.iter();
         let unwritten = bases.fold(progress.unwritten.clone(), |all, basis| types::join(&all, &basis.types));
-        Ok(Demand { request, thresholds, step_end: None, unwritten, remembered, page: 0, seen: Fields::empty() })
+        Ok(Demand {
+            request,
+            thresholds,
+            step_end: None,
+            unwritten,
+            remembered,
+            page: 0,
+            seen: Fields::empty(),
+            progress: progress.clone(),
+        })
+    }
+
+    /// The demand for every row that the source has now, read as the runs up to `progress` have settled it.
+    pub(super) fn demand_for_all(&self, progress: &Progress, now: SystemTime) -> Result<Demand> {
+        let start = Progress {
+            mark: None,
+            floor: None,
+            cursor: None,
+            remembered: Arc::default(),
+            waiting: Vec::new(),
+            ..progress.clone()
+        };
+        // A source with a position of its own is read as by a first run.
+        let everything = (self.position != Position::Cursor).then(MarkRange::default);
+        let mut demand = self.demand(&start, everything, now)?;
+        demand.thresholds.remember = Remember::Nothing;
+        Ok(demand)
     }
 
     /// The pipeline's watermark, without bounds.
@@ -161,7 +190,11 @@ impl Engine {
         let column = demand.request.window.as_ref().map(|window| self.watermark_column(window, plan));
         let planned = column.as_ref().and_then(|column| column.planned_at_top_level.as_deref());
         let hidden = self.preset.iter().flat_map(|preset| preset.metadata_columns()).collect();
-        let mut rules = ColumnRules::new(target, &self.declared, planned, hidden, &self.config.transform)?;
+        let transform = match &goal {
+            Goal::Compare(comparing) => comparing.transform(&self.config.transform),
+            _ => self.config.transform.clone(),
+        };
+        let mut rules = ColumnRules::new(target, &self.declared, planned, hidden, &transform)?;
         rules.start_from(&demand.unwritten);
         rules.start_from(&fingerprinted(&rules.target, &demand.remembered));
 
@@ -174,7 +207,7 @@ impl Engine {
             intended: column.intended.into_iter().collect(),
         });
         let writes = matches!(goal, Goal::Stage(_) | Goal::Merge(_));
-        let appends = matches!(goal, Goal::Stage(_) | Goal::Preview(_));
+        let appends = goal.fold().is_none() && !matches!(goal, Goal::Survey);
         Ok(ScanJob {
             pipeline: self.config.name.clone(),
             load: self.config.load.clone(),

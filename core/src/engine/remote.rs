@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::compare::{GoneJob, JudgeJob, ListJob, PatchJob};
 use super::merge::{MergeJob, RemoveJob};
 use super::runner::{Job, Runner, Worker};
 use super::scan::ScanJob;
@@ -131,6 +132,10 @@ pub(crate) async fn serve(ctx: Context, job: Vec<u8>, task: Vec<u8>) -> Result<B
             MergeJob::NAME => answer::<MergeJob>(&worker, &ctx, job, &task, &redact).await,
             RemoveJob::NAME => answer::<RemoveJob>(&worker, &ctx, job, &task, &redact).await,
             RemoveRangeJob::NAME => answer::<RemoveRangeJob>(&worker, &ctx, job, &task, &redact).await,
+            ListJob::NAME => answer::<ListJob>(&worker, &ctx, job, &task, &redact).await,
+            GoneJob::NAME => answer::<GoneJob>(&worker, &ctx, job, &task, &redact).await,
+            JudgeJob::NAME => answer::<JudgeJob>(&worker, &ctx, job, &task, &redact).await,
+            PatchJob::NAME => answer::<PatchJob>(&worker, &ctx, job, &task, &redact).await,
             other => Err(Error::internal(format!("an executor was sent the unknown job `{other}`"))),
         }
     };

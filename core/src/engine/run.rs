@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 use super::pass::{Pass, RunKind, Staged};
 use super::planning::MarkRange;
 use super::position::Position;
-use super::remote::Remote;
 use super::runner::Runner;
 use super::steps::{Step, Steps};
 use super::{Engine, RunOptions, Wanted, schema_changes, survey, type_unknown};
@@ -57,7 +56,13 @@ pub(crate) async fn run(ctx: &Context, engine: &Engine, options: &RunOptions, re
     let mut progress = engine.starting_point(ctx, &stored, options).await?;
     let now = SystemTime::now();
     let range = resolve_range(ctx, engine, options, &stored, &mut progress).await?;
-    let kind = RunKind { write: engine.write.with_options(options), range, is_refresh: options.full_refresh, now };
+    let kind = RunKind {
+        write: engine.write.with_options(options),
+        range,
+        is_refresh: options.full_refresh,
+        allow_deletes: options.allow_deletes,
+        now,
+    };
     let committed = progress.clone();
     Run { ctx, engine, options, report, kind, stored, progress, committed, steps: Steps::default() }.all().await
 }
@@ -162,15 +167,9 @@ impl Run<'_> {
     }
 
     async fn pass_with_scratch(&mut self) -> Result<Left> {
-        let Self { ctx, engine, options, .. } = *self;
-        let runner = match &engine.cluster {
-            Some(cluster) if !options.dry_run => Remote::runner(ctx, cluster, &engine.config, &engine.plugins).await?,
-            _ => Runner::local(ctx, &engine.plugins, options.dry_run),
-        };
+        let runner = self.engine.runner(self.ctx, self.options.dry_run).await?;
         let outcome = self.pass(&runner).await;
-        if let Err(error) = runner.worker.scratch.clear().await {
-            tracing::debug!(kind = ?error.kind(), "scratch files were left behind");
-        }
+        runner.clear_scratch().await;
         outcome
     }
 
@@ -207,16 +206,24 @@ impl Run<'_> {
     async fn pass(&mut self, runner: &Runner) -> Result<Left> {
         let Self { ctx, engine, .. } = *self;
         let step = self.plan(runner).await?;
-        let pass =
-            Pass { ctx, engine, runner, kind: &self.kind, target: &self.stored.target, progress: &self.progress };
-        let staged = pass.stage(step).await.and_then(|staged| ctx.check_cancelled().map(|()| staged));
-        let Staged { step, commit, changes_target, mut progress, notes, rows, counts, splits, again } = match staged {
-            Ok(staged) => staged,
-            Err(error) => {
-                runner.discard(ctx, &[]).await;
-                return Err(error);
-            }
+        let pass = Pass {
+            ctx,
+            engine,
+            runner,
+            kind: &self.kind,
+            target: &self.stored.target,
+            progress: &self.progress,
+            comparing: None,
         };
+        let staged = pass.stage(step).await.and_then(|staged| ctx.check_cancelled().map(|()| staged));
+        let Staged { step, commit, changes_target, mut progress, notes, rows, counts, splits, again, swept } =
+            match staged {
+                Ok(staged) => staged,
+                Err(error) => {
+                    runner.discard(ctx, &[]).await;
+                    return Err(error);
+                }
+            };
 
         let has_moved = self.keeps_state() && progress != self.committed;
         match commit {
@@ -226,6 +233,10 @@ impl Run<'_> {
                 self.commit(runner, commit, &progress, rows.loaded).await?;
             }
             _ => runner.discard(ctx, &[]).await,
+        }
+
+        if swept && !self.options.dry_run {
+            engine.record_sweep(ctx, self.kind.now).await;
         }
 
         self.report.rows += self.steps.count_once(&step, &splits, rows);

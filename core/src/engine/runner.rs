@@ -144,6 +144,12 @@ impl Runner {
         }
     }
 
+    pub async fn clear_scratch(&self) {
+        if let Err(error) = self.worker.scratch.clear().await {
+            tracing::debug!(kind = ?error.kind(), "scratch files were left behind");
+        }
+    }
+
     pub fn record(&self, receipts: &[Receipt]) {
         self.staged.lock().unwrap_or_else(PoisonError::into_inner).extend_from_slice(receipts);
     }

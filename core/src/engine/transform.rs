@@ -202,6 +202,21 @@ impl<'a> Transformer<'a> {
     }
 }
 
+/// The output columns that are not the same each time that a row is transformed, such as one derived from `now()`.
+pub(super) fn volatile_columns(config: &Transform) -> Result<Vec<String>> {
+    let mut volatile = vec!["_file_modified".to_owned()];
+    for (name, sql) in &config.derive {
+        let engine = expression::engine()?;
+        let reads_volatile = engine.columns(sql)?.iter().any(|read| volatile.iter().any(|it| same_name(it, read)));
+        volatile.retain(|earlier| !same_name(earlier, name));
+        if reads_volatile || engine.is_volatile(sql)? {
+            volatile.push(name.clone());
+        }
+    }
+    volatile.retain(|name| config.derives(name));
+    Ok(volatile.iter().map(|name| config.new_name(name).to_owned()).collect())
+}
+
 fn truth(values: &ArrayRef) -> Result<BooleanBuffer> {
     match values.as_boolean_opt() {
         Some(values) => {

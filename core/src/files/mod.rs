@@ -47,9 +47,24 @@ pub struct FileOptions {
     /// Files changed more recently than this, such as `5m`, wait for a later run.
     #[serde(default)]
     pub min_age: Option<String>,
+    /// Which of the files are read.
+    #[serde(default)]
+    files: Selection,
     /// Whether files that start as gzip or zstd are decompressed.
     #[serde(default)]
     compression: Decompress,
+}
+
+/// Which of the files are read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum Selection {
+    /// Every one.
+    #[default]
+    All,
+    /// Only the last by name, as in a folder of daily snapshots.
+    Latest,
 }
 
 /// One file, as it was listed.
@@ -94,6 +109,7 @@ pub struct FileSet {
     globs: Vec<Glob>,
     extensions: Vec<String>,
     min_age: Option<Duration>,
+    selection: Selection,
     decompress: Decompress,
     /// Whether the last listing found `path` to be a file.
     is_file: Arc<AtomicBool>,
@@ -109,7 +125,12 @@ impl FileSet {
         let min_age = options.min_age.as_deref().map(parse_duration).transpose().map_err(|error| {
             config.error("min_age", error.message()).with_hint("write a length of time, such as `5m`")
         })?;
-        Ok(Self { min_age, decompress: options.compression, ..Self::new(config.location("path")?, extensions) })
+        Ok(Self {
+            min_age,
+            selection: options.files,
+            decompress: options.compression,
+            ..Self::new(config.location("path")?, extensions)
+        })
     }
 
     fn new(path: Location, extensions: &[&str]) -> Self {
@@ -118,6 +139,7 @@ impl FileSet {
             globs: Glob::readings_of(&path),
             extensions: extensions.iter().map(|extension| (*extension).to_owned()).collect(),
             min_age: None,
+            selection: Selection::All,
             decompress: Decompress::Detect,
             is_file: Arc::default(),
             path,
@@ -178,6 +200,11 @@ impl FileSet {
         files = growth::allow_appends(ctx, self, files).await?;
         if let Some(min_age) = self.min_age {
             plan.waiting = listing::take_young(ctx, &mut files, min_age);
+        }
+        if self.selection == Selection::Latest {
+            files.drain(..files.len().saturating_sub(1));
+            let latest = files.last().map(|file| names::sort_key(&file.name));
+            plan.waiting.retain(|file| Some(names::sort_key(&file.name)) > latest);
         }
         Ok(files)
     }

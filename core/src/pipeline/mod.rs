@@ -20,7 +20,7 @@ use crate::config::{OnWarning, PipelineConfig};
 use crate::context::DEFAULT_MEMORY;
 use crate::engine::{self, Engine, Look, Preview, RunOptions};
 use crate::sink::CleanRequest;
-use crate::{Context, Notice, Observer, Report, Result, Status, codes};
+use crate::{Context, Notice, Observer, Report, Result, Status, VerifyOptions, VerifyReport, VerifyStatus, codes};
 
 /// A checked pipeline, ready to run any number of times.
 ///
@@ -154,8 +154,26 @@ impl Pipeline {
             tracing::warn!(pipeline = name, code, "{message}");
         }
         report.status = if report.error.is_some() { Status::Failed } else { Status::Succeeded };
-        report.seconds = (started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0;
+        report.seconds = seconds_since(started);
         Report { warnings: messages(&notices), notices, ..report }
+    }
+
+    /// Compares the target with what the pipeline would write from the source now. Unless it is to repair the
+    /// differences, it writes nothing. A failure is in [`VerifyReport::error`].
+    pub async fn verify(&self, options: VerifyOptions) -> VerifyReport {
+        let (name, started) = (&self.config().name, Instant::now());
+        let mut report = VerifyReport { pipeline: name.clone(), ..VerifyReport::default() };
+        let (outcome, notices) = self
+            .perform(|ctx, engine| async move {
+                if let Err(error) = engine::verify(&ctx, &engine, &options, &mut report).await {
+                    report.status = VerifyStatus::Failed;
+                    report.error = Some(error.map_text(|text| engine.config.redact(text)));
+                }
+                Ok(report)
+            })
+            .await;
+        let report = outcome.unwrap_or_else(|error| VerifyReport::failed(name, error));
+        VerifyReport { seconds: seconds_since(started), warnings: messages(&notices), notices, ..report }
     }
 
     /// Reaches the source and the target, and fails where a run would be refused. It writes nothing, and returns no rows.
@@ -215,4 +233,8 @@ impl Pipeline {
 
 fn messages(notices: &[Notice]) -> Vec<String> {
     notices.iter().map(|notice| notice.message.clone()).collect()
+}
+
+fn seconds_since(started: Instant) -> f64 {
+    (started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0
 }

@@ -92,6 +92,12 @@ pub trait Sink: Send + Sync {
     fn scratch(&self) -> Option<Location> {
         None
     }
+
+    /// A folder beside the state, in which each pipeline may keep a small record of its runs. Readers must ignore it.
+    /// Without one, `load.detect_deletes` looks in every run.
+    fn run_records(&self) -> Option<Location> {
+        None
+    }
 }
 
 /// How much of a pipeline's state a sink can commit with the rows.

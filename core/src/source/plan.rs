@@ -79,6 +79,9 @@ pub struct PlanRequest {
     /// The source's columns that a merge matches rows by, as far as the config names them. A source that infers types
     /// must not give two different texts of one of these the same value.
     pub keys: Vec<String>,
+    /// If set, only these columns are wanted. Leaving out the others is an optimisation, and is done through
+    /// [`Plan::schema`] and what the splits say.
+    pub columns: Option<Vec<String>>,
     /// What earlier runs [settled](Plan::settled). `Null` on a first run, and for a pipeline without state.
     pub settled: Value,
     /// Under [`Tracking::Files`], what to do about a loaded file that has changed.

@@ -11,11 +11,13 @@ pub(crate) mod order;
 mod progress;
 mod refusals;
 pub(crate) mod remembered;
+mod run_record;
 mod stored;
 mod waiting;
 
 pub(crate) use document::Document;
 pub(crate) use progress::Progress;
 pub(crate) use refusals::{RECOVERY_HINT, REDEFINE_HINT, check_definition, check_identity, store_needed};
+pub(crate) use run_record::RunRecord;
 pub(crate) use stored::{Author, Owner, Stored};
 pub(crate) use waiting::WaitingFile;

@@ -104,6 +104,17 @@ impl Relation {
         found.ok_or_else(|| types::missing(role, name, &schema).at(&self.label))
     }
 
+    /// Leaves out all columns but these and the primary key, by which the rows are divided and paged.
+    pub(crate) fn keep_only<'a>(&mut self, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
+        let mut kept = names.into_iter().map(|name| self.find("column", name)).collect::<Result<Vec<_>>>()?;
+        kept.extend(&self.key);
+        kept.sort_unstable();
+        kept.dedup();
+        self.key = self.key.iter().filter_map(|index| kept.binary_search(index).ok()).collect();
+        self.columns = kept.iter().map(|index| self.columns[*index].clone()).collect();
+        Ok(())
+    }
+
     pub(crate) fn schema(&self) -> Schema {
         Schema::new(self.columns.iter().map(Column::field).collect::<Vec<_>>())
     }

@@ -21,6 +21,10 @@ impl SqlEngine for DataFusion {
         on_large_stack(sql, || syntax::parse(sql).map(names::paths))
     }
 
+    fn is_volatile(&self, sql: &str) -> Result<bool> {
+        on_large_stack(sql, || syntax::parse(sql).map(|parsed| syntax::is_volatile(&parsed)))
+    }
+
     fn compile(&self, sql: &str, schema: &SchemaRef) -> Result<Arc<dyn Expression>> {
         Ok(Arc::new(on_large_stack(sql, || plan::compile(sql, schema))?))
     }

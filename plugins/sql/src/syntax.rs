@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Function, Query, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{Expr, Function, Query, Visit, Visitor, visit_expressions};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -64,6 +64,29 @@ pub(crate) fn parse(sql: &str) -> Result<Expr> {
             "write one expression, without `AS` or `;`, and put a name that has spaces or symbols in double quotes",
         )),
     }
+}
+
+/// Whether the expression asks the clock, or for something random.
+pub(crate) fn is_volatile(expr: &Expr) -> bool {
+    const VOLATILE: [&str; 10] = [
+        "current_date",
+        "current_time",
+        "current_timestamp",
+        "localtime",
+        "localtimestamp",
+        "now",
+        "rand",
+        "random",
+        "today",
+        "uuid",
+    ];
+    let found = visit_expressions(expr, |expr| match expr {
+        Expr::Function(function) if VOLATILE.contains(&function.name.to_string().to_lowercase().as_str()) => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
 }
 
 /// Keeps the parser from taking `user`, or a step of a path like `order.end`, for a keyword.

@@ -141,3 +141,23 @@ fn a_bad_row_fails_the_run_with_the_local_error() {
     assert_eq!(remote.report()["error"], project.run().report()["error"]);
     assert!(!project.table("table").exists());
 }
+
+#[test]
+fn verify_repair_and_the_search_for_deletes_run_on_the_cluster() {
+    let mut cluster = Cluster::without_executors();
+    let _executors = [cluster.executor(), cluster.executor()];
+    let setting = cluster.setting();
+    let project = Project::with_pipeline(
+        "source: {type: jsonfile, path: in}\ntarget: {path: table}\nwrite: {match_keys: id}\n\
+         load: {mode: incremental_watermark, watermark_column: id, current_rows: true, detect_deletes: true}",
+    );
+    project.write_rows("in/1.jsonl", (0..100).map(|id| json!({"id": id, "v": 0})));
+    cluster.run(&project).ok();
+    project.write_rows("in/1.jsonl", (10..100).map(|id| json!({"id": id, "v": id / 95})));
+
+    assert_eq!(cluster.run(&project).ok().target("deleted"), 10);
+    assert_eq!(project.verify(&["--repair", "--set", &setting]).verdict(), "repaired: 85 equal, 5 different");
+
+    assert_eq!(project.verify(&[]).verdict(), "equal: 90 equal");
+    assert!(!project.files("table").iter().any(|name| name.contains("scratch")));
+}

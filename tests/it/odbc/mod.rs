@@ -32,4 +32,5 @@ mod relay;
 mod servers;
 mod sql_server;
 mod values;
+mod verify;
 mod windows;

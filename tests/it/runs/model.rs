@@ -314,6 +314,12 @@ fn check(position: Position, write: Write) {
         world.run(everything);
 
         assert_eq!(world.target().0, world.expected(), "{}", world.log.join("\n"));
+        // `verify` is a second witness. It cannot know the rows of the other pipeline, or those that earlier full loads
+        // or a feed have added up to.
+        if !world.kind.shared && (write != Write::Append || !matches!(position, Position::None | Position::Cursor)) {
+            let verdict = format!("equal: {} equal", world.expected().len());
+            assert_eq!(world.project.verify(&[]).verdict(), verdict, "{}", world.log.join("\n"));
+        }
         let repeats_its_write = write != Write::Merge && matches!(position, Position::None | Position::Range);
         assert!(repeats_its_write || !world.run(everything).committed(), "{}", world.log.join("\n"));
     }

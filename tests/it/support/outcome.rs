@@ -106,6 +106,16 @@ impl Outcome {
         self.report()["watermark"]["new"].as_str()
     }
 
+    /// What `verify --json` found, such as `different: 5 equal, 1 extra`. It also checks the exit status.
+    #[track_caller]
+    pub fn verdict(&self) -> String {
+        let report = self.json();
+        let status = report["status"].as_str().unwrap();
+        assert_eq!(self.code, if status == "different" { 4 } else { 0 }, "{self:?}");
+        let counts = report["rows"].as_object().unwrap().iter().filter(|(_, count)| **count != 0);
+        format!("{status}: {}", Vec::from_iter(counts.map(|(kind, count)| format!("{count} {kind}"))).join(", "))
+    }
+
     /// All of stdout as one JSON value.
     #[track_caller]
     pub fn json(&self) -> Value {

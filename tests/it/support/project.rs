@@ -132,6 +132,12 @@ impl Project {
         Outcome::of(self.command(&RUN).args(options))
     }
 
+    /// `highwater verify pipeline.yaml --json`.
+    #[track_caller]
+    pub fn verify(&self, options: &[&str]) -> Outcome {
+        Outcome::of(self.command(&["verify", "pipeline.yaml", "--json"]).args(options))
+    }
+
     /// Runs with a fault such as `abort:3` or `full:1:writes`. See [`Outcome::struck`].
     #[track_caller]
     pub fn run_with_fault(&self, fault: &str) -> Outcome {

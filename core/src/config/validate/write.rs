@@ -2,7 +2,7 @@
 
 use super::spelling;
 use crate::Result;
-use crate::config::{LoadMode, OnDelete, OnMatch, OnNoMatchSource, OnNoMatchTarget, PipelineConfig, WriteMode};
+use crate::config::{LoadMode, OnMatch, OnNoMatchSource, OnNoMatchTarget, PipelineConfig, WriteMode, parse_duration};
 
 impl PipelineConfig {
     pub(super) fn check_write(&self, warnings: &mut Vec<String>) -> Result<()> {
@@ -47,11 +47,31 @@ impl PipelineConfig {
             warnings.push(format!("`write.match_keys` has no effect with {written_mode}"));
         }
         self.check_names("write.match_keys", &write.match_keys)?;
-        let soft_cdc = self.load.cdc.as_ref().is_some_and(|cdc| cdc.on_delete == OnDelete::SoftDelete);
-        if soft_cdc || write.on_no_match_source == OnNoMatchSource::SoftDelete {
+        self.check_detect_deletes()?;
+        if self.deletes_softly() {
             self.check_soft_delete()?;
         }
         Ok(())
+    }
+
+    fn check_detect_deletes(&self) -> Result<()> {
+        const KEY: &str = "load.detect_deletes";
+        let Some(detect) = &self.load.detect_deletes else { return Ok(()) };
+        if self.load.mode == LoadMode::Full {
+            let hint = "a full load reads every key already: use `write.on_no_match_source: delete`";
+            self.refuse(&[KEY], format!("`{KEY}` does not go with {}", self.mode()), hint)?;
+        }
+        if self.write_mode() != WriteMode::Merge {
+            self.refuse(&[KEY], format!("`{KEY}` needs a merge"), "set `write.mode: merge`, or `write.match_keys`")?;
+        }
+        if !(0.0..=1.0).contains(&detect.max_share) {
+            let key = format!("{KEY}.max_share");
+            self.refuse(&[&key], format!("`{key}` is not between 0 and 1"), "write a share, like `0.25`")?;
+        }
+        match detect.every.as_deref().map(parse_duration) {
+            Some(Err(error)) => Err(self.blame(&format!("{KEY}.every"), &error)),
+            _ => Ok(()),
+        }
     }
 
     fn check_soft_delete(&self) -> Result<()> {

@@ -86,11 +86,16 @@ pub(super) fn decide(rules: &MergeRules, append_only: bool, changes: &Changes, w
         }
         decider.decided.already_loaded += u64::from(candidate.is_repeat && changes.is_counted(winner.row));
         match rules.fold.pick {
-            Pick::Earliest => decider.keep_earliest(candidate),
+            Pick::Earliest if changes.is_counted(winner.row) => decider.keep_earliest(candidate),
             _ => decider.keep_latest(candidate),
         }
     }
     Ok(decider.decided)
+}
+
+/// The rows of those winners that a merge would do anything for, in key order.
+pub(crate) fn rows_to_apply(rules: &MergeRules, changes: &Changes, winners: &[Winner]) -> Result<Vec<u32>> {
+    Ok(decide(rules, false, changes, winners)?.decisions.iter().map(|decision| decision.row).collect())
 }
 
 /// Refuses changes that nothing orders, and warns of those that only their operations do.
@@ -153,7 +158,7 @@ impl<'a> Decider<'a> {
     fn let_win(&self, candidate: &mut Candidate) {
         let (Some(known), row) = (candidate.known, candidate.winner.row) else { return };
         candidate.is_older = false;
-        if self.rules.fold.pick == Pick::Earliest {
+        if self.rules.fold.pick == Pick::Earliest && self.changes.is_counted(row) {
             return;
         }
         // The same values may have passed `transform.where` then, and fail it now.

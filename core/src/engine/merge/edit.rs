@@ -7,7 +7,7 @@ use super::MergeJob;
 use super::decide::{Action, Decision};
 use super::fold::row_equality;
 use super::probe::Hit;
-use crate::config::{OnMatch, OnNoMatchSource, OnNoMatchTarget};
+use crate::config::{OnMatch, OnNoMatchTarget};
 use crate::engine::batches::{self, BATCH_ROWS};
 use crate::engine::runner::Worker;
 use crate::engine::stager::{ChangeType, Feed, Stager};
@@ -70,13 +70,7 @@ impl<'a> Editing<'a> {
 
     /// `is_older` says that the change has a lower watermark than the row that it hit.
     fn edit_for(&self, hit: &Hit, is_older: bool) -> Option<Edit> {
-        let Some(key) = hit.key else {
-            return match self.job.rules.actions.on_no_match_source {
-                OnNoMatchSource::Delete => Some(Edit::Remove),
-                OnNoMatchSource::SoftDelete => (!hit.flagged).then_some(Edit::SetFlag(true)),
-                OnNoMatchSource::Ignore => None,
-            };
-        };
+        let key = hit.key;
         match self.decisions[key as usize].action {
             Action::Upsert if self.job.rules.actions.on_match == OnMatch::Ignore => {
                 hit.flagged.then_some(Edit::SetFlag(false))
@@ -93,12 +87,10 @@ impl<'a> Editing<'a> {
         let mut older = self.are_older(part, hits).await?.into_iter();
         let mut edits = Vec::with_capacity(hits.len());
         for hit in hits {
-            let is_older = hit.key.is_some() && older.next().unwrap_or(false);
+            let is_older = older.next().unwrap_or(false);
             let edit = self.edit_for(hit, is_older);
-            if let Some(key) = hit.key {
-                self.matches[key as usize].found = true;
-                self.matches[key as usize].superseded |= is_older && edit.is_none();
-            }
+            self.matches[hit.key as usize].found = true;
+            self.matches[hit.key as usize].superseded |= is_older && edit.is_none();
             edits.extend(edit.map(|edit| (*hit, edit)));
         }
         let read = edits.iter().filter(|(_, edit)| self.needs_old_row(*edit));
@@ -138,10 +130,10 @@ impl<'a> Editing<'a> {
         }
     }
 
-    /// For each hit with a key, whether its change is older. Empty unless the merge goes by the target's watermarks.
+    /// For each hit, whether its change is older. Empty unless the merge goes by the target's watermarks.
     async fn are_older(&mut self, part: &Part, hits: &[Hit]) -> Result<Vec<bool>> {
         let (Some(stored_order), 1..) = (&self.job.rules.stored_order, hits.len()) else { return Ok(Vec::new()) };
-        let pairs = hits.iter().filter_map(|hit| Some((hit.position, self.decisions[hit.key? as usize].row)));
+        let pairs = hits.iter().map(|hit| (hit.position, self.decisions[hit.key as usize].row));
         let pairs: Vec<_> = pairs.collect();
         stored_order.are_older(self.worker, self.ctx, &self.job.destination.snapshot, part, self.values, &pairs).await
     }

@@ -55,16 +55,16 @@ impl Flag {
         fields.iter().cloned().chain(flag.map(Arc::new)).collect()
     }
 
-    pub(super) fn field(&self) -> Field {
+    pub fn field(&self) -> Field {
         self.0.schema_ref().field(0).clone()
     }
 
-    pub(super) fn is_set(&self, column: &ArrayRef) -> Result<BooleanArray> {
+    pub fn is_set(&self, column: &ArrayRef) -> Result<BooleanArray> {
         Ok(not_distinct(column, &Scalar::new(self.0.column(0).slice(1, 1)))?)
     }
 
     /// `rows`, which have the column, with it set or cleared.
-    pub(super) fn apply(&self, rows: &RecordBatch, deleted: impl Iterator<Item = bool>) -> Result<RecordBatch> {
+    pub fn apply(&self, rows: &RecordBatch, deleted: impl Iterator<Item = bool>) -> Result<RecordBatch> {
         let values = take(self.0.column(0), &UInt32Array::from_iter_values(deleted.map(u32::from)), None)?;
         let field = self.field();
         batches::with_column(rows, position(rows.schema_ref().fields(), field.name()), field.name(), values)

@@ -54,8 +54,8 @@ pub(crate) enum Filtered {
 pub(crate) enum ChangeKind {
     Upsert,
     Delete,
-    /// A delete that stands for a row which is counted as filtered, and so in no count of the merge.
-    Filtered,
+    /// A delete that is no loaded row: it stands for a filtered one, or for a key that the source lacks.
+    Uncounted,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
@@ -126,7 +126,7 @@ pub(super) fn key_converter(keys: &Fields) -> Result<RowConverter> {
 }
 
 /// A batch made by [`as_changes`], taken apart.
-pub(super) struct Changes {
+pub(crate) struct Changes {
     pub values: RecordBatch,
     pub keys: RecordBatch,
     pub encoded: Rows,
@@ -137,7 +137,7 @@ pub(super) struct Changes {
 
 /// The rows that matter for one key.
 #[derive(Clone, Copy)]
-pub(super) struct Winner {
+pub(crate) struct Winner {
     pub row: u32,
     /// Under soft deletes, if the winner is one: the latest upsert.
     pub upsert: Option<u32>,
@@ -168,7 +168,7 @@ impl Changes {
 
     /// Whether the scan counted the row as loaded, so that the merge has to account for it.
     pub fn is_counted(&self, row: u32) -> bool {
-        self.kinds.value(row as usize) != ChangeKind::Filtered as u8
+        self.kinds.value(row as usize) != ChangeKind::Uncounted as u8
     }
 
     pub fn count(&self, rows: impl IntoIterator<Item = u32>) -> u64 {
@@ -187,6 +187,11 @@ impl Changes {
     pub fn fingerprint(&self, row: u32) -> Option<u128> {
         let row = Some(row as usize).filter(|row| self.fingerprints.is_valid(*row))?;
         self.fingerprints.value(row).try_into().ok().map(u128::from_be_bytes)
+    }
+
+    /// What a comparison keeps in the place of the fingerprint.
+    pub fn digest(&self, row: u32) -> &[u8] {
+        self.fingerprints.value(row as usize)
     }
 
     /// The key of a row, for messages.

@@ -22,21 +22,21 @@ use arrow::datatypes::{Fields, Schema};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use decide::rows_to_apply;
 pub(crate) use flag::Flag;
-pub(crate) use fold::{ChangeKind, Filtered, Fold, Pick, as_changes, as_unordered};
-pub(crate) use remove::RemoveJob;
-pub(crate) use sorted_runs::{SortedRun, SortedRunWriter};
+pub(crate) use fold::{ChangeKind, Changes, Filtered, Fold, Pick, as_changes, as_unordered};
+pub(crate) use remove::{Positions, RemoveJob};
+pub(crate) use sorted_runs::{KeyRange, SortedRun, SortedRunWriter};
 pub(crate) use stored_order::StoredOrder;
 
 use self::edit::Editing;
 use self::probe::Probe;
-use self::remove::{Positions, Removal};
-use self::sorted_runs::KeyRange;
+use self::remove::Removal;
 use super::batches::{self, BATCH_ROWS};
 use super::runner::{Job, Runner, Worker};
 use super::stager::{Destination, Stager};
 use super::threads;
-use crate::config::{OnMatch, OnNoMatchSource, OnNoMatchTarget};
+use crate::config::{OnMatch, OnNoMatchTarget};
 use crate::sink::{Part, Parts, Receipt, Target, WriteKind};
 use crate::state::remembered::{Remembered, RememberedKey};
 use crate::types::storable_fields;
@@ -63,7 +63,6 @@ pub(crate) struct MergeRules {
 pub(crate) struct Actions {
     pub on_match: OnMatch,
     pub on_no_match_target: OnNoMatchTarget,
-    pub on_no_match_source: OnNoMatchSource,
 }
 
 /// What a merge knows of earlier runs, and keeps for later ones.
@@ -173,19 +172,14 @@ impl MergeJob {
         worker: &Worker,
         ctx: &Context,
         keys: &RecordBatch,
-        range: KeyRange,
         editing: &mut Editing<'_>,
     ) -> Result<Vec<Removal>> {
-        let unmatched = (self.rules.actions.on_no_match_source != OnNoMatchSource::Ignore).then_some(range);
-        let parts = match unmatched {
-            Some(_) => (0..self.parts.len()).collect(),
-            None => prune::candidates(keys, &self.min, &self.max, self.parts.len())?,
-        };
+        let parts = prune::candidates(keys, &self.min, &self.max, self.parts.len())?;
         tracing::debug!(keys = keys.num_rows(), parts = parts.len(), of = self.parts.len(), "looking for keys");
         if parts.is_empty() {
             return Ok(Vec::new());
         }
-        let probe = Arc::new(Probe::new(keys, &self.rules, &self.fields, unmatched)?);
+        let probe = Arc::new(Probe::new(keys, &self.rules, &self.fields)?);
         let snapshot = Arc::new(self.destination.snapshot.clone());
         let scan = |index: usize| {
             let (probe, snapshot) = (probe.clone(), snapshot.clone());
@@ -226,7 +220,7 @@ impl Job for MergeJob {
         let mut editing = Editing::new(self, worker, ctx, &values, &decided.decisions);
         let mut removals = Vec::new();
         let outcome = async {
-            removals = self.edit_parts(worker, ctx, &keys, range, &mut editing).await?;
+            removals = self.edit_parts(worker, ctx, &keys, &mut editing).await?;
             editing.write().await
         };
         let outcome = outcome.await;
@@ -249,7 +243,13 @@ impl Job for MergeJob {
     }
 }
 
-fn key_ranges(ctx: &Context, runs: &[SortedRun], fields: &Fields, fold: &Fold, slots: usize) -> Result<Vec<KeyRange>> {
+pub(crate) fn key_ranges(
+    ctx: &Context,
+    runs: &[SortedRun],
+    fields: &Fields,
+    fold: &Fold,
+    slots: usize,
+) -> Result<Vec<KeyRange>> {
     let keys = fold.key_columns(&RecordBatch::new_empty(batches::schema(fields)))?;
     sorted_runs::ranges(ctx, runs, keys.schema_ref(), slots)
 }

@@ -14,7 +14,6 @@ use serde_json::Value;
 use super::MergeRules;
 use super::flag::Flag;
 use super::fold::{Fold, key_converter};
-use super::sorted_runs::KeyRange;
 use crate::engine::batches;
 use crate::sink::{Editor, Part};
 use crate::{Context, Result};
@@ -23,8 +22,8 @@ use crate::{Context, Result};
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Hit {
     pub position: u64,
-    /// The index of its key, or `None` if the changes lack it.
-    pub key: Option<u32>,
+    /// The index of its key.
+    pub key: u32,
     /// It is soft-deleted.
     pub flagged: bool,
 }
@@ -40,8 +39,6 @@ pub(super) struct Probe {
     table: HashTable<u32>,
     /// A bit for the [quick hash](quick_hashes) of each key. It spares most rows of the target the encoding.
     filter: Vec<u64>,
-    /// Set when the rows in this range that match no key are wanted too.
-    unmatched: Option<KeyRange>,
 }
 
 fn hash(bytes: &[u8], seed: u64) -> u64 {
@@ -81,7 +78,7 @@ fn bit(filter: &[u64], hash: u64) -> (usize, u64) {
 
 impl Probe {
     /// `fields` are the target's.
-    pub fn new(keys: &RecordBatch, rules: &MergeRules, fields: &Fields, unmatched: Option<KeyRange>) -> Result<Self> {
+    pub fn new(keys: &RecordBatch, rules: &MergeRules, fields: &Fields) -> Result<Self> {
         let converter = key_converter(keys.schema_ref().fields())?;
         let encoded = converter.convert_columns(keys.columns())?;
         let hash_of = |key: &u32| hash(encoded.row(*key as usize).data(), 0);
@@ -97,7 +94,7 @@ impl Probe {
         let holders = rules.fold.key_holders(fields).into_iter().map(|index| fields[index].clone());
         let columns = batches::schema(&holders.chain(rules.flag.iter().map(|flag| Arc::new(flag.field()))).collect());
         let (fold, flag) = (rules.fold.clone(), rules.flag.clone());
-        Ok(Self { columns, fold, flag, converter, encoded, table, filter, unmatched })
+        Ok(Self { columns, fold, flag, converter, encoded, table, filter })
     }
 
     /// The hits in one part, in its order.
@@ -109,7 +106,7 @@ impl Probe {
             let hashes = quick_hashes(keys.columns(), batch.num_rows());
             let may_match = |row: &u32| {
                 let (word, mask) = bit(&self.filter, hashes[*row as usize]);
-                self.filter[word] & mask != 0 || self.unmatched.is_some()
+                self.filter[word] & mask != 0
             };
             let rows: Vec<u32> = (0..batch.num_rows() as u32).filter(may_match).collect();
             let flags = self.flag.as_ref().zip(batch.columns().last());
@@ -118,7 +115,7 @@ impl Probe {
             for (row, encoded) in rows.iter().zip(&encoded) {
                 let key =
                     self.table.find(hash(encoded.data(), 0), |key| self.encoded.row(*key as usize) == encoded).copied();
-                if key.is_some() || self.unmatched.as_ref().is_some_and(|range| range.contains(encoded.data())) {
+                if let Some(key) = key {
                     let flagged = flagged.as_ref().is_some_and(|flagged| flagged.value(*row as usize));
                     hits.push(Hit { position: before + u64::from(*row), key, flagged });
                 }

@@ -28,7 +28,7 @@ impl Positions {
         Self(packed)
     }
 
-    fn unpack(&self) -> impl Iterator<Item = u64> {
+    pub fn unpack(&self) -> impl Iterator<Item = u64> {
         self.0.split_inclusive(|byte| *byte < 0x80).scan(0, |position, bytes| {
             *position += bytes.iter().rev().fold(0, |gap, byte| gap << 7 | u64::from(byte & 0x7f));
             Some(*position)

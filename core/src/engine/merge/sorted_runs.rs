@@ -48,6 +48,12 @@ pub(crate) struct SortedRun {
     pub dropped: u64,
 }
 
+impl SortedRun {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
 pub(crate) struct SortedRunWriter<'a> {
     scratch: &'a Scratch,
     fold: Fold,
@@ -130,12 +136,18 @@ struct Slice {
 }
 
 impl KeyRange {
-    pub(super) fn contains(&self, key: &[u8]) -> bool {
+    /// The same keys, in only some of the runs.
+    pub fn only(&self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let slices = self.slices.iter().filter(|slice| is_wanted(&slice.run)).cloned().collect();
+        Self { from: self.from.clone(), until: self.until.clone(), slices }
+    }
+
+    fn contains(&self, key: &[u8]) -> bool {
         self.from.as_deref().is_none_or(|from| key >= from) && self.until.as_deref().is_none_or(|until| key < until)
     }
 
     /// Reads the blocks, and returns them with the rows that are in the range.
-    pub(super) async fn load(&self, scratch: &Scratch, values: &Fields, fold: &Fold) -> Result<(Changes, Vec<u32>)> {
+    pub async fn load(&self, scratch: &Scratch, values: &Fields, fold: &Fold) -> Result<(Changes, Vec<u32>)> {
         let (schema, mut blocks) = (batches::schema(&change_fields(values)), Vec::new());
         for Slice { run, offsets } in &self.slices {
             let content = scratch.get(run, offsets[0]..offsets[offsets.len() - 1]).await?;

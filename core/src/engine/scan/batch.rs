@@ -1,6 +1,6 @@
 //! The way of one batch: through the window and the transform, to the sink or into sorted runs.
 
-use arrow::array::RecordBatch;
+use arrow::array::{BinaryArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 
 use super::task::{Conversion, OpenSplit, Scanner};
@@ -8,6 +8,7 @@ use super::window::{self, Remember};
 use super::{Goal, Rows};
 use crate::config::OnFutureWatermark;
 use crate::engine::batches;
+use crate::engine::merge::ChangeKind;
 use crate::engine::stager::ChangeType;
 use crate::engine::transform::Origin;
 use crate::engine::typed_watermark::{Marks, WatermarkType, overlap};
@@ -85,9 +86,9 @@ impl Scanner<'_> {
             watermark.check_stored(&passing.batch, marks, &passing.rows)?;
         }
         let marks = marks.as_ref().map(|marks| &marks.parsed.values()[..]);
-        match &self.job.goal {
-            Goal::Merge(fold) => self.fold(fold, passing, split, marks, floor).await,
-            _ => self.append(passing, split, marks, floor).await,
+        match self.job.goal.fold() {
+            Some(fold) => self.fold(fold, passing, split, marks, floor).await,
+            None => self.append(passing, split, marks, floor).await,
         }
     }
 
@@ -164,6 +165,10 @@ impl Scanner<'_> {
             // Rows without any column can only be staged once another split has brought some.
             _ if passing.batch.num_columns() == 0 => self.output.stale |= !passing.rows.is_empty(),
             Some(stager) => stager.push(passing.batch).await?,
+            None if self.runs.is_some() => {
+                let none = BinaryArray::new_null(passing.rows.len());
+                self.sort(&passing.batch, vec![ChangeKind::Upsert; passing.rows.len()], none.clone(), none).await?;
+            }
             None => self.output.preview.push(Rows(passing.batch)),
         }
         Ok(())

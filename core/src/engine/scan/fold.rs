@@ -3,6 +3,7 @@
 use arrow::array::{BinaryArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 
+use super::Goal;
 use super::batch::{Passing, Types};
 use super::changes::{ChangeRows, absent_operation, fingerprints};
 use super::task::{OpenSplit, Scanner};
@@ -106,7 +107,7 @@ impl Scanner<'_> {
             Some(misfits) => filtered & &!&misfits,
             None => filtered.clone(),
         };
-        let kinds = vec![ChangeKind::Filtered; kept.count_set_bits()];
+        let kinds = vec![ChangeKind::Uncounted; kept.count_set_bits()];
         self.push(&batches::filter(&keys, &kept)?, kinds, described, &kept).await
     }
 
@@ -120,8 +121,23 @@ impl Scanner<'_> {
     ) -> Result<()> {
         let orders = batches::filter_bytes(described.orders.clone(), kept);
         let fingerprints = batches::filter_bytes(described.fingerprints.clone(), kept);
+        self.sort(values, kinds, orders, fingerprints).await
+    }
+
+    /// Hands rows to the sorted runs: whole for a merge, and as entries for a comparison.
+    pub(super) async fn sort(
+        &mut self,
+        values: &RecordBatch,
+        kinds: Vec<ChangeKind>,
+        orders: BinaryArray,
+        fingerprints: BinaryArray,
+    ) -> Result<()> {
+        let changes = match &self.job.goal {
+            Goal::Compare(comparing) => comparing.entries.of(&comparing.fold, values, kinds, orders, fingerprints)?,
+            _ => as_changes(values, kinds, orders, fingerprints)?,
+        };
         match &mut self.runs {
-            Some(runs) => runs.push(as_changes(values, kinds, orders, fingerprints)?).await,
+            Some(runs) => runs.push(changes).await,
             None => Ok(()),
         }
     }

@@ -22,6 +22,7 @@ pub(crate) use coordinate::{Scanned, scan};
 pub(crate) use rejects::{QUARANTINE_KEY, quarantine_fields};
 pub(crate) use window::{Remember, Thresholds, WatermarkTally};
 
+use super::compare::Comparing;
 use super::merge::{Fold, SortedRun};
 use super::runner::{Job, Worker};
 use super::shape::{ColumnRules, Shape};
@@ -79,6 +80,19 @@ pub(crate) enum Goal {
     Stage(Staging),
     /// Into sorted runs.
     Merge(Fold),
+    /// Into sorted runs, as the entries of a comparison.
+    Compare(Comparing),
+}
+
+impl Goal {
+    /// How the rows fold, if they are the changes of a merge.
+    pub fn fold(&self) -> Option<&Fold> {
+        match self {
+            Self::Merge(fold) => Some(fold),
+            Self::Compare(comparing) if comparing.folds() => Some(&comparing.fold),
+            _ => None,
+        }
+    }
 }
 
 /// How rows go to the sink.

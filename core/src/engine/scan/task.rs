@@ -115,6 +115,9 @@ impl<'a> Scanner<'a> {
                 scanner.feed = staging.records_changes.then(|| Feed::new(worker, ctx, &staging.destination));
             }
             Goal::Merge(fold) => scanner.runs = Some(SortedRunWriter::new(ctx, &worker.scratch, fold.clone())),
+            Goal::Compare(comparing) => {
+                scanner.runs = Some(SortedRunWriter::new(ctx, &worker.scratch, comparing.fold.clone()))
+            }
             Goal::Survey | Goal::Preview(_) => {}
         }
         scanner.reshape(job.seen.clone())?;

@@ -28,6 +28,7 @@ pub(super) fn add_to(mut remembered: Remembered, pass: &Pass, read: &Read) -> Re
         rows: scanned.counts,
         counts: TargetCounts { inserted: scanned.counts.loaded, ..TargetCounts::default() },
         remembered,
+        swept: false,
     })
 }
 

@@ -31,7 +31,7 @@ impl Pass<'_> {
         self.check_empty_range(&written.counts)?;
         self.check_filtered_keys(read, &written.counts)?;
         self.check_defaults(read, &written.counts)?;
-        self.warn_of_others_rows(&written.counts).await
+        self.warn_of_others_rows(written).await
     }
 
     pub(super) fn removes_unmatched(&self) -> bool {

@@ -5,7 +5,7 @@ use arrow::datatypes::{Fields, Schema};
 
 use super::Written;
 use crate::cdc::CdcPreset;
-use crate::config::{LoadMode, OnDelete, OnMatch, OnNoMatchSource, OnNoMatchTarget, PipelineConfig, Transform};
+use crate::config::{LoadMode, OnMatch, OnNoMatchSource, OnNoMatchTarget, PipelineConfig, Transform};
 use crate::engine::merge::{Actions, Filtered, Flag, Fold, Memory, MergeJob, MergeRules, Pick, StoredOrder};
 use crate::engine::pass::{Pass, Read};
 use crate::engine::position::Position;
@@ -24,7 +24,7 @@ pub(crate) struct Merge {
     on_match: OnMatch,
     on_no_match_target: OnNoMatchTarget,
     on_no_match_source: OnNoMatchSource,
-    /// A change row that is a delete sets the flag, and keeps the row.
+    /// A delete sets the flag, and keeps the row.
     soft_deletes: bool,
     reports_ties: bool,
     /// The rows are change rows, with operations.
@@ -52,7 +52,7 @@ impl Merge {
             on_match: write.on_match,
             on_no_match_target: write.on_no_match_target,
             on_no_match_source: write.on_no_match_source,
-            soft_deletes: config.load.cdc.as_ref().is_some_and(|cdc| cdc.on_delete == OnDelete::SoftDelete),
+            soft_deletes: config.deletes_softly(),
             reports_ties: preset.is_some_and(|preset| !preset.upsert_wins_ties()),
             has_operations: preset.is_some(),
             current_rows: config.load.current_rows,
@@ -61,7 +61,7 @@ impl Merge {
     }
 
     pub(super) fn flags_deletes(&self) -> bool {
-        self.soft_deletes || self.on_no_match_source == OnNoMatchSource::SoftDelete
+        self.soft_deletes
     }
 
     /// Whether it deletes or flags the target's rows whose keys the source lacks.
@@ -82,7 +82,7 @@ impl Merge {
         Ok(plan.keys.iter().map(|key| config.transform.output_of(key).unwrap_or(key).to_owned()).collect())
     }
 
-    pub(super) async fn fold(&self, pass: &Pass<'_>, plan: &Plan) -> Result<Fold> {
+    pub(in crate::engine) async fn fold(&self, pass: &Pass<'_>, plan: &Plan) -> Result<Fold> {
         let keys = self.keys(pass.engine, plan)?;
         let current_rows = self.current_rows.unwrap_or_else(|| are_unique(&keys, plan, &pass.engine.config.transform));
         Ok(Fold {
@@ -131,12 +131,19 @@ impl Merge {
             rows: scanned.counts,
             counts: TargetCounts::default(),
             remembered: Remembered::clone(&progress.remembered),
+            swept: false,
         };
         ctx.emit(Event::Phase(Phase::Merging));
         let nothing = Target::default();
         self.check_keys(ctx, &fold.keys, scanned, if pass.kind.is_refresh { &nothing } else { target })?;
-        let actions = self.actions(pass, read);
-        if scanned.runs.is_empty() && actions.on_no_match_source == OnNoMatchSource::Ignore {
+        let mut runs = scanned.runs.clone();
+        if self.removes_unmatched() {
+            runs.extend(pass.unmatched(read, fold, &written.fields, flag.as_ref()).await?.runs);
+        } else if let Some(gone) = pass.deleted(read, fold, &written.fields, flag.as_ref()).await? {
+            runs.extend(gone.runs);
+            written.swept = true;
+        }
+        if runs.is_empty() {
             return Ok(written);
         }
 
@@ -148,7 +155,7 @@ impl Merge {
         let cannot_order = unordered_type.is_some() && stored_order.is_none();
         let rules = MergeRules {
             fold: fold.clone(),
-            actions,
+            actions: Actions { on_match: self.on_match, on_no_match_target: self.on_no_match_target },
             flag,
             memory: memory(pass, read)?,
             stored_order,
@@ -157,7 +164,7 @@ impl Merge {
             protected: pass.others_columns(read, &fold.keys).await?,
         };
         let job = MergeJob::new(ctx, runner, target, pass.write_kind(), written.fields.clone(), rules).await?;
-        let mut merged = job.stage(ctx, runner, &scanned.runs).await?;
+        let mut merged = job.stage(ctx, runner, &runs).await?;
         if cannot_order && merged.counts.updated > 0 {
             ctx.warn_as(
                 codes::UNORDERED_MERGE,
@@ -185,29 +192,10 @@ impl Merge {
         written.counts = merged.counts;
         // A row that `on_match: ignore` left out is remembered only for the report, which alone is no reason to commit.
         if self.on_match == OnMatch::Ignore && engine.advance(progress, read)? == *progress {
-            merged.keys.retain(|key| !key.kept_order.is_empty());
+            merged.keys.retain(|key| !key.kept_order.is_empty() || key.is_delete);
         }
         written.remembered.add_keys(batches::folded_names(&fold.keys), engine.sequence_columns(), merged.keys);
         Ok(written)
-    }
-
-    /// What to do with each kind of match in this pass.
-    fn actions(&self, pass: &Pass, read: &Read) -> Actions {
-        let counts = &read.scanned.counts;
-        let skipped_rows = counts.malformed + counts.null_watermark + counts.unparseable > 0;
-        let is_partial = skipped_rows || !read.step.plan.waiting.is_empty();
-        let mut on_no_match_source = self.on_no_match_source;
-        if pass.schema().is_none() {
-            on_no_match_source = OnNoMatchSource::Ignore;
-        } else if is_partial && self.removes_unmatched() {
-            pass.ctx.warn_as(
-                codes::DELETES_SKIPPED,
-                "`write.on_no_match_source` deleted nothing, since some rows or files were left out, and their keys \
-                 are not known",
-            );
-            on_no_match_source = OnNoMatchSource::Ignore;
-        }
-        Actions { on_match: self.on_match, on_no_match_target: self.on_no_match_target, on_no_match_source }
     }
 
     /// The watermark's type, if each update has to be compared with the watermark of the row that it replaces.
@@ -222,7 +210,7 @@ impl Merge {
     }
 
     /// The column that marks deleted rows, if there is one.
-    fn flag(&self, pass: &Pass, scanned: &Scanned) -> Result<Option<Flag>> {
+    pub(in crate::engine) fn flag(&self, pass: &Pass, scanned: &Scanned) -> Result<Option<Flag>> {
         if !self.flags_deletes() {
             return Ok(None);
         }

@@ -1,6 +1,7 @@
 //! What a pass does with the rows that it has read. Each kind of write has a file, and [`guards`] holds for them all.
 
 mod append;
+mod deletes;
 mod guards;
 mod merge;
 mod replace_all;
@@ -48,6 +49,8 @@ pub(super) struct Written {
     pub counts: TargetCounts,
     /// What was remembered before, and what this write adds.
     pub remembered: Remembered,
+    /// It has looked for deleted rows.
+    pub swept: bool,
 }
 
 impl Write {
@@ -83,6 +86,9 @@ impl Write {
 impl Pass<'_> {
     /// Where the scan puts its rows.
     pub(super) async fn goal(&self, plan: &Plan) -> Result<Goal> {
+        if let Some(comparing) = self.comparing {
+            return Ok(Goal::Compare(comparing.clone()));
+        }
         if let Write::Merge(merge) = &self.kind.write {
             return Ok(Goal::Merge(merge.fold(self, plan).await?));
         }
@@ -119,7 +125,7 @@ impl Pass<'_> {
     }
 
     /// The target's columns with those of the rows. Rows that are not loaded add none to a table that exists.
-    fn fields(&self, scanned: &Scanned) -> Result<Fields> {
+    pub(super) fn fields(&self, scanned: &Scanned) -> Result<Fields> {
         let staged = scanned.shape.staged();
         let Some(existing) = self.target.schema.as_deref() else { return Ok(staged) };
         let takes_new_columns = self.kind.is_refresh && !staged.is_empty();

@@ -3,15 +3,16 @@
 //! Nothing in a row says who loaded it. So a write that reaches rows or columns which it did not read is refused where
 //! the loss is certain, and gives a warning where it is possible.
 
+use super::Written;
 use crate::engine::batches;
 use crate::engine::pass::{Pass, Read};
 use crate::state::{Author, Document};
 use crate::types::same_name;
-use crate::{Result, TargetCounts, codes};
+use crate::{Result, codes};
 
 impl Pass<'_> {
     /// Another pipeline that keeps state in the target, and has not given it up with `state reset`.
-    pub(super) async fn other_pipeline(&self) -> Result<Option<&String>> {
+    pub(in crate::engine) async fn other_pipeline(&self) -> Result<Option<&String>> {
         for other in &self.target.other_pipelines {
             let theirs = self.ctx.until_cancelled(self.engine.plugins.sink.inspect(self.ctx, other)).await??;
             let document = theirs.state.as_deref().and_then(|state| Document::parse(state).ok());
@@ -22,11 +23,14 @@ impl Pass<'_> {
         Ok(None)
     }
 
-    pub(super) async fn warn_of_others_rows(&self, counts: &TargetCounts) -> Result<()> {
+    pub(super) async fn warn_of_others_rows(&self, written: &Written) -> Result<()> {
+        let counts = &written.counts;
         let harm = if self.replaces_all() && self.target.has_rows {
             "loses its rows to this overwrite"
         } else if self.removes_unmatched() && counts.deleted > 0 {
             "`write.on_no_match_source` takes its rows too, since this source lacks their keys"
+        } else if written.swept && counts.deleted > 0 {
+            "`load.detect_deletes` takes its rows too, since this source lacks their keys"
         } else {
             return Ok(());
         };
@@ -52,7 +56,7 @@ impl Pass<'_> {
     }
 
     /// The target's columns that someone else fills, and that a merge by `keys` would therefore blank.
-    pub(super) async fn others_columns(&self, read: &Read, keys: &[String]) -> Result<Vec<String>> {
+    pub(in crate::engine) async fn others_columns(&self, read: &Read, keys: &[String]) -> Result<Vec<String>> {
         let Some(schema) = self.schema() else { return Ok(Vec::new()) };
         let watermark = self.engine.config.load.watermark_column.iter();
         let is_key = |name: &String| keys.iter().chain(watermark.clone()).any(|key| same_name(key, name));

@@ -229,6 +229,10 @@ impl Sink for DeltaSink {
         Some(self)
     }
 
+    fn run_records(&self) -> Option<Location> {
+        Some(self.table.root().join("_highwater/runs"))
+    }
+
     fn scratch(&self) -> Option<Location> {
         Some(self.table.root().join(clean::SCRATCH))
     }

@@ -61,6 +61,9 @@ impl<'a> Planner<'a> {
     ) -> Result<Self> {
         warn_of_text_at_risk(ctx, session, reading, request);
         let (mut relation, catalog) = Relation::describe(session, &reading.subject)?;
+        if let (Some(wanted), None) = (&request.columns, &request.window) {
+            relation.keep_only(wanted.iter().chain(&reading.partition_column))?;
+        }
         relation.declare(session.dialect, &reading.declared);
         let (mut watermark, mut filter) = (None, None);
         let window = request.window.clone().map(|window| reading.with_declared_type(window));

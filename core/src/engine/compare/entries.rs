@@ -1,0 +1,128 @@
+//! What a comparison keeps of each row: its key, and a digest of its values.
+//!
+//! A digest is the sum of a hash for each column that is not NULL, so it is the same whichever columns a batch lacks.
+//! Unlike a fingerprint it is never stored, and both sides have the target's types, so it hashes the values' own bytes.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BinaryBuilder, RecordBatch, downcast_primitive_array};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, ToByteSlice};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+
+use super::WHOLE_ROW;
+use crate::Result;
+use crate::engine::batches;
+use crate::engine::merge::{ChangeKind, Fold, as_changes};
+use crate::state::fingerprint::ColumnHashes;
+use crate::types::same_name;
+
+/// The bytes of a digest. A short hash of each detailed column follows it.
+const DIGEST_BYTES: usize = 16;
+const DETAIL_BYTES: usize = 2;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Entries {
+    pub digest: Digest,
+    /// The columns that each get a hash of their own, by which a difference is traced to them.
+    pub detailed: Vec<String>,
+    /// Keep whole rows, for a repair.
+    pub keeps_values: bool,
+}
+
+/// What stands in an entry's fingerprint.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) enum Digest {
+    /// The fingerprint that the scan gave it, if any.
+    #[default]
+    AsScanned,
+    /// The same for every row, so that only keys are compared.
+    Constant,
+    /// A digest of all columns but these.
+    Without(Vec<String>),
+}
+
+impl Entries {
+    /// The entries of rows, in the form that sorted runs take.
+    pub fn of(
+        &self,
+        fold: &Fold,
+        values: &RecordBatch,
+        kinds: Vec<ChangeKind>,
+        orders: BinaryArray,
+        fingerprints: BinaryArray,
+    ) -> Result<RecordBatch> {
+        let digests = match &self.digest {
+            Digest::AsScanned => fingerprints,
+            Digest::Constant => BinaryArray::from_iter_values(vec![[0; DIGEST_BYTES]; values.num_rows()]),
+            Digest::Without(skipped) => self.digests(values, skipped)?,
+        };
+        let mut kept = match self.keeps_values {
+            true => values.clone(),
+            false => values.project(&fold.key_holders(values.schema_ref().fields()))?,
+        };
+        if fold.keys == [WHOLE_ROW] {
+            let keys: BinaryArray = digests.iter().map(|digest| digest.map(whole)).collect();
+            kept = batches::with_column(&kept, None, WHOLE_ROW, Arc::new(keys))?;
+        }
+        as_changes(&kept, kinds, orders, digests)
+    }
+
+    fn digests(&self, values: &RecordBatch, skipped: &[String]) -> Result<BinaryArray> {
+        let rows = values.num_rows();
+        let mut sums = vec![0_u128; rows];
+        let mut details = vec![vec![0_u16; rows]; self.detailed.len()];
+        for (field, column) in values.schema_ref().fields().iter().zip(values.columns()) {
+            if skipped.iter().any(|name| same_name(name, field.name())) {
+                continue;
+            }
+            let hashes = hashes(&field.name().to_lowercase(), column)?;
+            sums.iter_mut().zip(&hashes).for_each(|(sum, hash)| *sum = sum.wrapping_add(*hash));
+            if let Some(index) = self.detailed.iter().position(|name| same_name(name, field.name())) {
+                details[index] = hashes.iter().map(|hash| *hash as u16).collect();
+            }
+        }
+        let mut digests = BinaryBuilder::with_capacity(rows, rows * (DIGEST_BYTES + DETAIL_BYTES * details.len()));
+        let mut digest = Vec::new();
+        for (row, sum) in sums.iter().enumerate() {
+            digest.clear();
+            digest.extend(sum.to_be_bytes());
+            digest.extend(details.iter().flat_map(|detail| detail[row].to_be_bytes()));
+            digests.append_value(&digest);
+        }
+        Ok(digests.finish())
+    }
+
+    /// The detailed columns in which the rows with these two digests differ.
+    pub(super) fn differing(&self, a: &[u8], b: &[u8]) -> Vec<String> {
+        let pairs = a[DIGEST_BYTES..].chunks(DETAIL_BYTES).zip(b[DIGEST_BYTES..].chunks(DETAIL_BYTES));
+        self.detailed.iter().zip(pairs).filter(|(_, (a, b))| a != b).map(|(name, _)| name.clone()).collect()
+    }
+}
+
+/// The part of a digest that stands for the whole row.
+pub(super) fn whole(digest: &[u8]) -> &[u8] {
+    &digest[..DIGEST_BYTES]
+}
+
+/// The hash of each value, and 0 for NULL. Every NaN is the same value.
+fn hashes(name: &str, column: &ArrayRef) -> Result<Vec<u128>> {
+    let seed = xxh3_64(name.as_bytes());
+    let hash = |bytes: &[u8]| xxh3_128_with_seed(bytes, seed);
+    let float = |value: f64| hash(&if value.is_nan() { f64::NAN } else { value }.to_le_bytes());
+    let array = column.as_ref();
+    Ok(match array.data_type() {
+        DataType::Float32 => each(array.as_primitive::<Float32Type>(), |value| float(value.into())),
+        DataType::Float64 => each(array.as_primitive::<Float64Type>(), float),
+        DataType::Utf8 => each(array.as_string::<i32>(), |text| hash(text.as_bytes())),
+        DataType::Binary => each(array.as_binary::<i32>(), hash),
+        _ => downcast_primitive_array! {
+            array => each(array, |value| hash(value.to_byte_slice())),
+            _ => ColumnHashes::of(&RecordBatch::try_from_iter([(name, column.clone())])?)?.sum(),
+        },
+    })
+}
+
+fn each<T>(values: impl IntoIterator<Item = Option<T>>, hash: impl Fn(T) -> u128) -> Vec<u128> {
+    values.into_iter().map(|value| value.map_or(0, &hash)).collect()
+}

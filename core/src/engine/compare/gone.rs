@@ -1,0 +1,163 @@
+//! Finding the keys that a target has and its source lacks. They become deletes, which a merge applies with its changes.
+
+use std::sync::Arc;
+
+use arrow::array::BinaryArray;
+use arrow::datatypes::Fields;
+use serde::{Deserialize, Serialize};
+
+use super::aligned::{Input, in_step};
+use super::entries::Entries;
+use super::target::{Listed, list};
+use super::{Comparing, DeleteLimit, Deletes, key_fields, unfolded};
+use crate::engine::batches::{self, BATCH_ROWS};
+use crate::engine::merge::{ChangeKind, Flag, Fold, KeyRange, SortedRun, SortedRunWriter, as_changes, key_ranges};
+use crate::engine::pass::Pass;
+use crate::engine::runner::{Job, Worker};
+use crate::engine::scan::{Goal, scan};
+use crate::watermark::Mark;
+use crate::{Context, Result, codes, types};
+
+/// Deletes for the keys that are gone.
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::engine) struct Gone {
+    pub runs: Vec<SortedRun>,
+    /// How many rows of the target have those keys.
+    rows: u64,
+}
+
+/// Finds the keys that are gone. A task does one range.
+#[derive(Serialize, Deserialize)]
+pub(in crate::engine) struct GoneJob {
+    keys: Vec<String>,
+    #[serde(with = "crate::state::fields")]
+    fields: Fields,
+    present: Input,
+    target: Input,
+}
+
+/// The keys of the target, which has the columns `fields`, that are not among the changes in `present`.
+pub(in crate::engine) async fn find_gone(
+    pass: &Pass<'_>,
+    fold: &Fold,
+    fields: &Fields,
+    flag: Option<&Flag>,
+    present: &[SortedRun],
+) -> Result<Gone> {
+    let fields = key_fields(fold, fields)?;
+    let target = list(pass, &fold.keys, &fields, &Entries::default(), flag).await?;
+    subtract(pass, fold, &fields, &target, present).await
+}
+
+/// The keys of the target that the source no longer has, nor `changes`. It reads all the source's keys to find out.
+/// `None` if it could not see them all.
+pub(in crate::engine) async fn sweep(
+    pass: &Pass<'_>,
+    fold: &Fold,
+    fields: &Fields,
+    flag: Option<&Flag>,
+    changes: &[SortedRun],
+    limit: DeleteLimit,
+) -> Result<Option<Gone>> {
+    let fields = key_fields(fold, fields)?;
+    let target = list(pass, &fold.keys, &fields, &Entries::default(), flag).await?;
+    let mut present = changes.to_vec();
+    let mut deletes = Deletes { rows: 0, target_rows: target.live_rows, source_rows: 0 };
+    let mut gone = Gone::default();
+    // A row that moves may slip between two statements of one read. So a key is gone only if a second read lacks it too.
+    for _ in 0..2 {
+        let Some(keys) = read_keys(pass, fold).await? else { return Ok(None) };
+        present.extend(keys.runs);
+        gone = subtract(pass, fold, &fields, &target, &present).await?;
+        deletes = Deletes { rows: gone.rows, source_rows: keys.rows, ..deletes };
+        if gone.rows == 0 {
+            break;
+        }
+    }
+    limit.check(deletes)?;
+    Ok(Some(gone))
+}
+
+struct SourceKeys {
+    runs: Vec<SortedRun>,
+    rows: u64,
+}
+
+async fn read_keys(pass: &Pass<'_>, fold: &Fold) -> Result<Option<SourceKeys>> {
+    let Pass { ctx, engine, runner, .. } = *pass;
+    let mut demand = engine.demand_for_all(pass.progress, pass.kind.now)?;
+    demand.request.window = None;
+    demand.request.columns = Comparing::source_columns(&fold.keys, &engine.config.transform);
+    let plan = engine.plan(ctx, &demand.request).await?;
+    let goal = Goal::Compare(Comparing { fold: unfolded(&fold.keys), entries: Entries::default(), keys_alone: true });
+    let job = engine.scan_job(&demand, &plan, pass.schema(), goal)?;
+    let scanned = scan(ctx, runner, job, &plan.splits, &vec![true; plan.splits.len()]).await?;
+
+    let output = batches::schema(&scanned.shape.output);
+    if let Some(key) = fold.keys.iter().find(|key| types::field(&output, key).is_none())
+        && scanned.counts.read > 0
+    {
+        return Err(types::missing("key column", key, &output).at("`load.detect_deletes`"));
+    }
+    if scanned.counts.malformed > 0 || !plan.waiting.is_empty() {
+        ctx.warn_as(
+            codes::DELETES_SKIPPED,
+            "`load.detect_deletes` deleted nothing, since some rows or files were left out, and their keys are not known",
+        );
+        return Ok(None);
+    }
+    Ok(Some(SourceKeys { runs: scanned.runs, rows: scanned.counts.loaded }))
+}
+
+async fn subtract(
+    pass: &Pass<'_>,
+    fold: &Fold,
+    fields: &Fields,
+    target: &Listed,
+    present: &[SortedRun],
+) -> Result<Gone> {
+    let Pass { ctx, runner, .. } = *pass;
+    let ranges = key_ranges(ctx, &[present, &target.runs].concat(), fields, fold, runner.slots(ctx))?;
+    let job = GoneJob {
+        keys: fold.keys.clone(),
+        fields: fields.clone(),
+        present: Input::of(present),
+        target: Input::of(&target.runs),
+    };
+    let mut all = Gone::default();
+    for gone in runner.run(ctx, &Arc::new(job), &ranges).await? {
+        all.runs.extend(gone.runs);
+        all.rows += gone.rows;
+    }
+    Ok(all)
+}
+
+impl Job for GoneJob {
+    const NAME: &'static str = "gone";
+    type Task = KeyRange;
+    type Output = Gone;
+
+    async fn run(&self, worker: &Worker, ctx: &Context, range: KeyRange) -> Result<Gone> {
+        let fold = unfolded(&self.keys);
+        let present = self.present.load_with_deletes(&worker.scratch, &range, &self.fields, &fold).await?;
+        let target = self.target.load(&worker.scratch, &range, &self.fields, &fold).await?;
+        let mut keys = Vec::new();
+        let mut rows = 0;
+        for [present, in_target] in in_step([&present, &target]) {
+            if present.is_empty() {
+                keys.push(in_target[0]);
+                rows += in_target.len() as u64;
+            }
+        }
+
+        let mut runs = SortedRunWriter::new(ctx, &worker.scratch, fold);
+        for keys in keys.chunks(BATCH_ROWS) {
+            let values = batches::take(&target.entries.values, keys.iter().copied())?;
+            // Below every watermark, such a delete ends the memory of its key, and is not remembered itself.
+            let orders = BinaryArray::from_iter_values(vec![[0; size_of::<Mark>()]; keys.len()]);
+            let kinds = vec![ChangeKind::Uncounted; keys.len()];
+            runs.push(as_changes(&values, kinds, orders, BinaryArray::new_null(keys.len()))?).await?;
+        }
+        Ok(Gone { runs: runs.finish().await?, rows })
+    }
+}

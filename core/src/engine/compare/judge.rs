@@ -1,0 +1,228 @@
+//! Saying of each key whether the target has it as the source does.
+
+use arrow::datatypes::Fields;
+use serde::{Deserialize, Serialize};
+
+use super::aligned::{Input, Side, in_step};
+use super::entries::{Entries, whole};
+use super::repair::{Mending, Patch, Repair};
+use super::target::Address;
+use super::{WHOLE_ROW, unfolded};
+use crate::engine::merge::{KeyRange, MergeRules, rows_to_apply};
+use crate::engine::runner::{Job, Worker};
+use crate::sink::Receipt;
+use crate::types::text::json_row;
+use crate::{Context, Difference, DifferenceKind, Result, VerifyCounts};
+
+/// How many differences of each kind are shown.
+pub(super) const MOST_SAMPLES: usize = 5;
+
+/// Compares the source with the target. A task does one range of keys.
+#[derive(Serialize, Deserialize)]
+pub(in crate::engine) struct JudgeJob {
+    /// How the source's changes fold, and what a merge remembers of them.
+    pub(super) rules: MergeRules,
+    /// The columns of an entry: those that hold its key.
+    #[serde(with = "crate::state::fields")]
+    pub(super) fields: Fields,
+    pub(super) entries: Entries,
+    pub(super) source: Input,
+    /// What an earlier read of the source gave, if there was one.
+    pub(super) source_before: Option<Input>,
+    /// What the next run would read.
+    pub(super) next_run: Input,
+    pub(super) target: Input,
+    pub(super) excuses: Excuses,
+    pub(super) repair: Option<Repair>,
+}
+
+/// What makes a difference no fault, though the next run's rows do not explain it.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Excuses {
+    /// A later run deletes the keys that the source lacks.
+    pub detects_deletes: bool,
+    /// A file was not read, and the target may have rows from it.
+    pub file_waits: bool,
+    /// The pipeline inserts no rows.
+    pub never_inserts: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::engine) struct Judged {
+    pub(super) counts: VerifyCounts,
+    pub(super) samples: Vec<Difference>,
+    pub(super) receipts: Vec<Receipt>,
+    pub(super) patches: Vec<Patch>,
+}
+
+/// The rows of one key that the other side has no equal for.
+#[derive(Debug, Default, PartialEq)]
+struct Unmatched {
+    source: Vec<u32>,
+    target: Vec<u32>,
+}
+
+/// Pairs off equal rows. Each side is given as its rows with their digests.
+fn unmatched(mut source: Vec<(&[u8], u32)>, mut target: Vec<(&[u8], u32)>) -> Unmatched {
+    source.sort_unstable();
+    target.sort_unstable();
+    let mut left = Unmatched::default();
+    let mut target = target.into_iter().peekable();
+    for (digest, row) in source {
+        while let Some((_, lower)) = target.next_if(|(other, _)| *other < digest) {
+            left.target.push(lower);
+        }
+        if target.next_if(|(other, _)| *other == digest).is_none() {
+            left.source.push(row);
+        }
+    }
+    left.target.extend(target.map(|(_, row)| row));
+    left
+}
+
+fn digests<'a>(side: &'a Side, rows: &[u32]) -> Vec<(&'a [u8], u32)> {
+    rows.iter().map(|row| (whole(side.entries.digest(*row)), *row)).collect()
+}
+
+impl JudgeJob {
+    fn has_keys(&self) -> bool {
+        self.rules.fold.keys != [WHOLE_ROW]
+    }
+
+    /// The entries that the next run would write: all of an append's, and those that a merge has not applied.
+    async fn next_run(&self, worker: &Worker, range: &KeyRange) -> Result<Side> {
+        let fold = &self.rules.fold;
+        let (entries, rows) = self.next_run.unsorted(&worker.scratch, range, &self.fields, fold).await?;
+        let rows = rows_to_apply(&self.rules, &entries, &entries.winners(rows, fold)?)?;
+        Ok(Side { entries, rows })
+    }
+
+    /// Takes out of `left` what the next run, or one after it, will put right.
+    fn excuse(&self, left: &mut Unmatched, source_has_key: bool, next_run: usize) {
+        if self.has_keys() && next_run > 0 {
+            *left = Unmatched::default();
+        }
+        left.source.truncate(left.source.len().saturating_sub(next_run));
+        if self.excuses.file_waits && !left.target.is_empty() {
+            *left = Unmatched::default();
+        }
+        if self.excuses.detects_deletes && !source_has_key {
+            left.target.clear();
+        }
+    }
+
+    fn sample(&self, judged: &mut Judged, kind: DifferenceKind, side: &Side, row: u32, columns: Vec<String>) {
+        if judged.samples.iter().filter(|sample| sample.kind == kind).count() == MOST_SAMPLES {
+            return;
+        }
+        let mut key = serde_json::Map::new();
+        if self.has_keys() {
+            // The JSON of a row leaves out its NULLs.
+            key.extend(self.rules.fold.keys.iter().map(|name| (name.clone(), serde_json::Value::Null)));
+            let values = serde_json::from_str(&json_row(&side.entries.keys, row as usize));
+            key.extend::<serde_json::Map<_, _>>(values.unwrap_or_default());
+        }
+        judged.samples.push(Difference { kind, key, columns });
+    }
+
+    /// Counts what is left of one key. Rows that are left on both sides pair up as different ones.
+    fn count(&self, judged: &mut Judged, left: &Unmatched, source: &Side, target: &Side) {
+        let pairs = left.source.len().min(left.target.len());
+        for (ours, theirs) in left.source.iter().zip(&left.target) {
+            judged.counts.different += 1;
+            let columns = self.entries.differing(source.entries.digest(*ours), target.entries.digest(*theirs));
+            self.sample(judged, DifferenceKind::Different, source, *ours, columns);
+        }
+        for row in &left.source[pairs..] {
+            judged.counts.missing += 1;
+            self.sample(judged, DifferenceKind::Missing, source, *row, Vec::new());
+        }
+        for row in &left.target[pairs..] {
+            judged.counts.extra += 1;
+            self.sample(judged, DifferenceKind::Extra, target, *row, Vec::new());
+        }
+    }
+}
+
+impl Job for JudgeJob {
+    const NAME: &'static str = "judge";
+    type Task = KeyRange;
+    type Output = Judged;
+
+    async fn run(&self, worker: &Worker, ctx: &Context, range: KeyRange) -> Result<Judged> {
+        let (scratch, fold) = (&worker.scratch, &self.rules.fold);
+        let source_fields = self.repair.as_ref().map_or(&self.fields, |repair| &repair.entry_fields);
+        let source = self.source.load(scratch, &range, source_fields, fold).await?;
+        let before = self.source_before.clone().unwrap_or_default().load(scratch, &range, &self.fields, fold).await?;
+        let next_run = self.next_run(worker, &range).await?;
+        let target = self.target.load_with_deletes(scratch, &range, &self.fields, &unfolded(&fold.keys)).await?;
+
+        let mut judged = Judged::default();
+        let mut mending = Mending::default();
+        let address = |row: &u32| Address::of(target.entries.order(*row));
+        for [in_source, in_before, in_next_run, in_target] in in_step([&source, &before, &next_run, &target]) {
+            if let ([ours], [theirs]) = (in_source, in_target)
+                && !target.entries.is_delete(*theirs)
+                && whole(source.entries.digest(*ours)) == whole(target.entries.digest(*theirs))
+            {
+                judged.counts.equal += 1;
+                continue;
+            }
+            let (flagged, live): (Vec<u32>, Vec<u32>) =
+                in_target.iter().partition(|row| target.entries.is_delete(**row));
+            if self.excuses.never_inserts && in_target.is_empty() {
+                continue;
+            }
+            let mut left = unmatched(digests(&source, in_source), digests(&target, &live));
+            judged.counts.equal += (in_source.len() - left.source.len()) as u64;
+
+            let suspects = left.source.len().max(left.target.len());
+            let has_moved = self.source_before.is_some()
+                && unmatched(digests(&source, in_source), digests(&before, in_before)) != Unmatched::default();
+            if has_moved {
+                left = Unmatched::default();
+            }
+            self.excuse(&mut left, !in_source.is_empty(), in_next_run.len());
+            judged.counts.pending += (suspects - left.source.len().max(left.target.len())) as u64;
+            self.count(&mut judged, &left, &source, &target);
+
+            if let Some(repair) = &self.repair {
+                let (replaced, extra) = left.target.split_at(left.target.len().min(left.source.len()));
+                mending.write.extend(&left.source);
+                mending.remove.extend(replaced.iter().map(address));
+                if !left.source.is_empty() {
+                    mending.remove.extend(flagged.iter().map(address));
+                }
+                match repair.deletes {
+                    false => {}
+                    true if repair.flag.is_some() && in_source.is_empty() => {
+                        mending.flag.extend(extra.iter().map(address))
+                    }
+                    true => mending.remove.extend(extra.iter().map(address)),
+                }
+            }
+        }
+        if let Some(repair) = &self.repair {
+            judged.receipts = repair.stage(worker, ctx, &source.entries.values, &mending.write).await?;
+            judged.patches = mending.into_patches();
+        }
+        Ok(judged)
+    }
+
+    fn receipts(output: &Judged) -> &[Receipt] {
+        &output.receipts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_rows_pair_off_one_for_one() {
+        let side = |digests: &'static [u8]| digests.chunks(1).zip(0..).collect();
+
+        assert_eq!(unmatched(side(b"abbd"), side(b"dbcd")), Unmatched { source: vec![0, 2], target: vec![2, 3] });
+        assert_eq!(unmatched(side(b"ba"), side(b"ab")), Unmatched::default());
+    }
+}

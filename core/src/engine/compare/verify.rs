@@ -1,0 +1,324 @@
+//! Comparing a target with what its pipeline would write from the source now.
+//!
+//! The target and its state are taken at one version. The source is read whole, and after that for what the next run
+//! would load, so a row that changed in between is among the latter. If differences are left, both reads are done again,
+//! and a row that they do not agree on is moving. Only the rest are differences.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use arrow::datatypes::{DataType, Field, Fields};
+
+use super::aligned::Input;
+use super::entries::{Digest, Entries};
+use super::judge::{Excuses, JudgeJob, Judged, MOST_SAMPLES};
+use super::repair::Repair;
+use super::target::{Listed, list};
+use super::{Comparing, DeleteLimit, Deletes, WHOLE_ROW, key_fields, unfolded};
+use crate::config::OnNoMatchTarget;
+use crate::engine::merge::{Flag, Fold, Memory, MergeRules, SortedRun, key_ranges};
+use crate::engine::pass::{Pass, Read, RunKind};
+use crate::engine::planning::Demand;
+use crate::engine::stager::Destination;
+use crate::engine::steps::Step;
+use crate::engine::write::Write;
+use crate::engine::{Engine, Position, batches, transform};
+use crate::sink::{Commit, WriteKind};
+use crate::source::{Plan, Split};
+use crate::state::Stored;
+use crate::types::position;
+use crate::{Context, Error, ErrorKind, Result, VerifyOptions, VerifyReport, VerifyStatus, codes};
+
+/// Compares, and repairs if that is asked for. It fills in `report` as far as it gets.
+pub(crate) async fn verify(
+    ctx: &Context,
+    engine: &Engine,
+    options: &VerifyOptions,
+    report: &mut VerifyReport,
+) -> Result<()> {
+    if engine.plugins.sink.editor().is_none() {
+        return Err(Error::config("this `target.type` cannot be read back, so it cannot be verified")
+            .with_hint("use a Delta table"));
+    }
+    if options.repair && appends_history(engine) {
+        return Err(Error::config(format!("`--repair` is refused, since {HISTORY}"))
+            .with_hint("`highwater run --full-refresh` replaces the target with what the source has now"));
+    }
+    let stored = Stored::load(ctx, engine.owner()).await?;
+    let progress = engine.resume(ctx, &stored).await?;
+    let kind = RunKind::plain(engine.write.clone(), SystemTime::now());
+    let runner = engine.runner(ctx, false).await?;
+    let pass = Pass {
+        ctx,
+        engine,
+        runner: &runner,
+        kind: &kind,
+        target: &stored.target,
+        progress: &progress,
+        comparing: None,
+    };
+
+    let outcome = Verification::run(&pass, options, report).await;
+    let outcome = match outcome {
+        Ok(Some(commit)) => {
+            let outcome = stored.commit(ctx, engine.owner(), commit.clone(), None).await;
+            // After any other error the commit may have landed, so its files stay.
+            let is_lost = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict);
+            runner.discard(ctx, if is_lost { &[] } else { &commit.receipts }).await;
+            outcome.map(|_| report.committed = true)
+        }
+        other => {
+            runner.discard(ctx, &[]).await;
+            other.map(drop)
+        }
+    };
+    runner.clear_scratch().await;
+    outcome
+}
+
+const HISTORY: &str =
+    "an append keeps all that a source with its own position has ever given, and a first run may get less";
+
+fn appends_history(engine: &Engine) -> bool {
+    engine.position == Position::Cursor && matches!(engine.write, Write::Append)
+}
+
+struct Verification<'a> {
+    pass: Pass<'a>,
+    fold: Fold,
+    /// What the next run would read, each time that it was asked.
+    next_run: Vec<SortedRun>,
+}
+
+/// One read of the whole source, and the target's entries to go with it.
+struct Round {
+    read: Read,
+    entries: Entries,
+    flag: Option<Flag>,
+    target: Listed,
+}
+
+impl<'a> Verification<'a> {
+    /// Returns the commit of a repair.
+    async fn run(pass: &Pass<'a>, options: &VerifyOptions, report: &mut VerifyReport) -> Result<Option<Commit>> {
+        let Pass { ctx, engine, .. } = *pass;
+        let step = Step::whole(ctx, engine, engine.demand_for_all(pass.progress, pass.kind.now)?).await?;
+        let fold = fold_of(pass, &step.plan).await?;
+        if options.keys && fold.keys == [WHOLE_ROW] {
+            return Err(Error::config("`--keys` needs keys, and neither the pipeline nor its source names any")
+                .with_hint("leave it out, to compare whole rows"));
+        }
+        let digest = if options.keys { Digest::Constant } else { Digest::Without(not_compared(engine)?) };
+        let mut this = Self { pass: *pass, fold, next_run: Vec::new() };
+
+        let first = this.round(step, Entries { digest: digest.clone(), ..Entries::default() }).await?;
+        let mut judged = this.judge(&first, None, None).await?;
+        let mut commit = None;
+        if judged.counts.differences() > 0 {
+            let detailed = first.read.scanned.shape.output.iter().map(|field| field.name().clone()).collect();
+            let step = Step::whole(ctx, engine, engine.demand_for_all(pass.progress, pass.kind.now)?).await?;
+            let second = this.round(step, Entries { digest, detailed, keeps_values: options.repair }).await?;
+            let repair = if options.repair { Some(this.repair_of(&second).await?) } else { None };
+            judged = this.judge(&second, Some(&first), repair.clone()).await?;
+            report.rows = judged.counts;
+            report.samples = std::mem::take(&mut judged.samples);
+            report.status = if judged.counts.differences() > 0 { VerifyStatus::Different } else { VerifyStatus::Equal };
+            if let (Some(repair), VerifyStatus::Different) = (repair, report.status) {
+                let mends_all = repair.deletes || judged.counts.extra == 0;
+                commit = this.commit_of(&second, repair, &mut judged, options).await?;
+                report.status = if mends_all { VerifyStatus::Repaired } else { VerifyStatus::Different };
+            }
+        }
+        report.rows = judged.counts;
+        if report.status == VerifyStatus::Different && appends_history(engine) {
+            ctx.warn_as(codes::UNVERIFIABLE_HISTORY, format!("the differences may be none, since {HISTORY}"));
+        }
+        engine.check_warnings(ctx)?;
+        ctx.check_cancelled()?;
+        Ok(commit)
+    }
+
+    /// Scans `step` and the pages after it into entries.
+    async fn scan(&self, step: Step, entries: Entries) -> Result<Read> {
+        let comparing = Comparing { fold: self.fold.clone(), entries, keys_alone: false };
+        let pass = Pass { comparing: Some(&comparing), ..self.pass };
+        pass.scan_later_pages(pass.scan(step).await?).await
+    }
+
+    async fn round(&mut self, step: Step, entries: Entries) -> Result<Round> {
+        let Pass { ctx, engine, target, .. } = self.pass;
+        let read = self.scan(step, entries.clone()).await?;
+        if engine.position.is_incremental() {
+            self.read_next_run(engine.demand(self.pass.progress, None, SystemTime::now())?, &entries).await?;
+        }
+        let mut flag = None;
+        if let Write::Merge(merge) = &engine.write {
+            merge.check_keys(ctx, &self.fold.keys, &read.scanned, target)?;
+            flag = merge.flag(&self.pass, &read.scanned)?;
+        }
+        // A column that the source has no more, or that another pipeline fills, is not compared.
+        let shape = &read.scanned.shape;
+        let holders = key_fields(&self.fold, &shape.staged())?;
+        let compares_values = matches!(entries.digest, Digest::Without(_));
+        let is_read = |field: &&Arc<Field>| {
+            position(&holders, field.name()).is_some()
+                || (compares_values && position(&shape.output, field.name()).is_some())
+        };
+        let columns: Fields = shape.staged().iter().filter(is_read).cloned().collect();
+        let target = list(&self.pass, &self.fold.keys, &columns, &entries, flag.as_ref()).await?;
+        Ok(Round { read, entries, flag, target })
+    }
+
+    async fn read_next_run(&mut self, demand: Demand, entries: &Entries) -> Result<()> {
+        // A merge knows by their fingerprints which changes it has applied, and rows without a key need their digests.
+        let digest = if self.fold.keys == [WHOLE_ROW] { entries.digest.clone() } else { Digest::AsScanned };
+        let step = Step::whole(self.pass.ctx, self.pass.engine, demand).await?;
+        let read = self.scan(step, Entries { digest, ..Entries::default() }).await?;
+        // Rows without a key are counted, so the same one must not be here twice.
+        if self.fold.keys == [WHOLE_ROW] {
+            self.next_run.clear();
+        }
+        self.next_run.extend(read.scanned.runs);
+        Ok(())
+    }
+
+    /// `fields`, and the key of rows that have none.
+    fn with_whole_row(&self, fields: &Fields) -> Fields {
+        let whole_row =
+            (self.fold.keys == [WHOLE_ROW]).then(|| Arc::new(Field::new(WHOLE_ROW, DataType::Binary, true)));
+        fields.iter().cloned().chain(whole_row).collect()
+    }
+
+    async fn judge(&self, round: &Round, before: Option<&Round>, repair: Option<Repair>) -> Result<Judged> {
+        let Pass { ctx, engine, runner, progress, .. } = self.pass;
+        let source = &round.read.scanned.runs;
+        let source_before = before.map(|before| &before.read.scanned.runs[..]);
+        let fields = key_fields(&self.fold, &self.with_whole_row(&round.read.scanned.shape.staged()))?;
+        let all = [source, source_before.unwrap_or_default(), &self.next_run, &round.target.runs].concat();
+        let ranges = key_ranges(ctx, &all, &fields, &self.fold, runner.slots(ctx))?;
+        let file_waits = round.read.step.plan.waiting.first().inspect(|file| {
+            let message =
+                format!("{} is younger than `source.min_age`, so rows that may be from it count as pending", file.name);
+            ctx.warn_as(codes::FILE_WAITS, message);
+        });
+        let memory = Memory { remembered: progress.remembered.clone(), ..Memory::default() };
+        let job = JudgeJob {
+            rules: MergeRules { fold: self.fold.clone(), memory, ..MergeRules::default() },
+            fields,
+            entries: round.entries.clone(),
+            source: Input::of(source),
+            source_before: source_before.map(Input::of),
+            next_run: Input::of(&self.next_run),
+            target: Input::of(&round.target.runs),
+            excuses: Excuses {
+                detects_deletes: engine.config.load.detect_deletes.is_some(),
+                file_waits: file_waits.is_some(),
+                never_inserts: engine.config.write.on_no_match_target == OnNoMatchTarget::Ignore,
+            },
+            repair,
+        };
+        let mut all = Judged::default();
+        for judged in runner.run(ctx, &Arc::new(job), &ranges).await? {
+            all.counts += judged.counts;
+            all.receipts.extend(judged.receipts);
+            all.patches.extend(judged.patches);
+            for sample in judged.samples {
+                if all.samples.iter().filter(|earlier| earlier.kind == sample.kind).count() < MOST_SAMPLES {
+                    all.samples.push(sample);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    async fn repair_of(&self, round: &Round) -> Result<Repair> {
+        let Pass { ctx, target, .. } = self.pass;
+        let fields = Flag::added_to(round.flag.as_ref(), &self.pass.fields(&round.read.scanned)?);
+        let obstacle = self.obstacle_to_deletes(&round.read).await?;
+        if let Some(why) = &obstacle {
+            ctx.warn_as(codes::DELETES_SKIPPED, format!("`--repair` deletes no extra rows, since {why}"));
+        }
+        Ok(Repair {
+            destination: Destination { snapshot: target.snapshot.clone(), kind: WriteKind::Edit },
+            entry_fields: self.with_whole_row(&fields),
+            fields,
+            flag: round.flag.clone(),
+            records_changes: target.records_changes,
+            deletes: obstacle.is_none(),
+        })
+    }
+
+    /// Why a row that the source seems to lack may be right all the same.
+    async fn obstacle_to_deletes(&self, read: &Read) -> Result<Option<String>> {
+        let engine = self.pass.engine;
+        let counts = &read.scanned.counts;
+        let is_full_load = !engine.position.is_incremental() && !engine.needs_range;
+        Ok(if counts.malformed + counts.unparseable + counts.null_watermark > 0 {
+            Some("some rows of the source were skipped".to_owned())
+        } else if !is_full_load && reads_files(&read.step.plan) {
+            Some("the files that they came from may have been archived".to_owned())
+        } else {
+            self.pass.other_pipeline().await?.map(|other| format!("they may be those of the pipeline `{other}`"))
+        })
+    }
+
+    async fn commit_of(
+        &self,
+        round: &Round,
+        repair: Repair,
+        judged: &mut Judged,
+        options: &VerifyOptions,
+    ) -> Result<Option<Commit>> {
+        let Pass { engine, target, .. } = self.pass;
+        let config = &engine.config;
+        let limit = DeleteLimit {
+            max_share: config.load.detect_deletes.clone().unwrap_or_default().max_share,
+            allow_empty: config.write.allow_empty,
+            allow_deletes: options.allow_deletes,
+        };
+        let rows = if repair.deletes { judged.counts.extra } else { 0 };
+        limit.check(Deletes {
+            rows,
+            target_rows: round.target.live_rows,
+            source_rows: round.read.scanned.counts.loaded,
+        })?;
+        if judged.counts.different > 0
+            && let Some(column) = self.pass.others_columns(&round.read, &self.fold.keys).await?.first()
+        {
+            return Err(Error::data(format!("a repair would set `{column}` to NULL, which another pipeline writes"))
+                .with_hint("load every column, or give each pipeline a target of its own"));
+        }
+        let mut commit = Commit::new(&config.name, target.clone(), WriteKind::Edit, batches::schema(&repair.fields));
+        commit.receipts = std::mem::take(&mut judged.receipts);
+        commit
+            .receipts
+            .extend(repair.patch(&self.pass, &round.target.parts, std::mem::take(&mut judged.patches)).await?);
+        Ok((!commit.receipts.is_empty()).then_some(commit))
+    }
+}
+
+/// How rows are matched: as the merge does, or else by the source's own key, or else by all their values.
+async fn fold_of(pass: &Pass<'_>, plan: &Plan) -> Result<Fold> {
+    if let Write::Merge(merge) = &pass.engine.write {
+        return merge.fold(pass, plan).await;
+    }
+    let transform = &pass.engine.config.transform;
+    let keys: Option<Vec<_>> = plan.keys.iter().map(|key| transform.output_of(key).map(str::to_owned)).collect();
+    Ok(unfolded(&keys.filter(|keys| !keys.is_empty()).unwrap_or_else(|| vec![WHOLE_ROW.to_owned()])))
+}
+
+/// The columns whose values do not follow from the source's rows.
+fn not_compared(engine: &Engine) -> Result<Vec<String>> {
+    let mut columns = transform::volatile_columns(&engine.config.transform)?;
+    if engine.write.flags_deletes() {
+        columns.push(engine.config.write.soft_delete_column.clone());
+    }
+    Ok(columns)
+}
+
+/// Whether the source is a set of files, of which old ones may be taken away once they are loaded. A table's files have
+/// no order.
+fn reads_files(plan: &Plan) -> bool {
+    let is_in_order = |split: &Split| split.file.is_some() && split.position.is_some();
+    plan.splits.iter().any(is_in_order) || (plan.splits.is_empty() && !plan.is_one_table())
+}
