@@ -1,5 +1,6 @@
 //! Source files that change while a run reads them. Each run is held at a chosen open or read, so nothing depends on timing.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -69,15 +70,37 @@ impl Format {
             }
         }
     }
+}
 
-    /// A hold between the plan and the read, and one in the middle of the read.
-    fn moments(self) -> [&'static str; 2] {
-        match self {
-            // The plan reads the footer, the split reads it again, and then its rows.
-            Self::Parquet => ["hold:2:reads", "hold:3:reads"],
-            _ => ["hold:1:opens", "hold:3:reads"],
+/// Holds after the listing, between the plan and the read, and in the middle of the read. They are counted in a dry run.
+fn moments(project: &Project) -> BTreeSet<String> {
+    let count = |counted: &str| {
+        let is_reached = |nth: &u32| {
+            let mut dry_run = project.command(&["run", "pipeline.yaml", "--dry-run"]);
+            Outcome::of(dry_run.env("HW_TEST_FAULT", format!("hold:{nth}:{counted}"))).ok().struck()
+        };
+        let mut unreached = 1;
+        while is_reached(&unreached) {
+            unreached *= 2;
         }
-    }
+        let reached = unreached / 2;
+        reached + Vec::from_iter(reached + 1..unreached).partition_point(is_reached) as u32
+    };
+    let reads = count("reads");
+    assert!(reads > 1, "the file is too small to be held in the middle");
+    let holds = match count("opens") {
+        // A Parquet file only counts reads: of its footer in the plan, of its footer again, and of its rows.
+        0 => [(1, "reads"), (2, "reads"), (reads, "reads")],
+        opens => [(1, "opens"), (opens, "opens"), (reads, "reads")],
+    };
+    holds.iter().map(|(nth, counted)| format!("hold:{nth}:{counted}")).collect()
+}
+
+/// A project whose local file has the version `a`.
+fn with_file(format: Format) -> Project {
+    let project = project(format.source());
+    project.write(format.file(), format.content("a", ROWS, ROW_BYTES));
+    project
 }
 
 fn project(source: Value) -> Project {
@@ -133,15 +156,14 @@ fn make_old(project: &Project, file: &str) {
 fn a_local_file_that_is_replaced_in_any_way_fails_the_run() {
     use Change::*;
     for format in FORMATS {
-        for moment in format.moments() {
+        for moment in moments(&with_file(format)) {
             for change in [LongerInPlace, ShorterInPlace, SameSizeAndTimeInPlace, RenamedOver, Removed] {
-                let project = project(format.source());
-                project.write(format.file(), format.content("a", ROWS, ROW_BYTES));
-                let run = project.run_until(moment);
+                let project = with_file(format);
+                let run = project.run_until(&moment);
 
                 change.apply(&project, format);
 
-                assert_failed_whole(&project, run.release(), (format, moment, change));
+                assert_failed_whole(&project, run.release(), (format, &moment, change));
             }
         }
     }
@@ -150,8 +172,7 @@ fn a_local_file_that_is_replaced_in_any_way_fails_the_run() {
 #[test]
 fn a_longer_export_with_one_other_byte_is_not_taken_for_an_append() {
     let format = Format::Json;
-    let project = project(format.source());
-    project.write(format.file(), format.content("a", ROWS, ROW_BYTES));
+    let project = with_file(format);
     let run = project.run_until("hold:1:opens");
 
     let mut export = format.content("a", ROWS + 1, ROW_BYTES);
@@ -164,11 +185,10 @@ fn a_longer_export_with_one_other_byte_is_not_taken_for_an_append() {
 #[test]
 fn a_file_that_is_appended_to_loads_as_it_was_listed() {
     for format in [Format::Json, Format::Csv, Format::Mainframe, Format::SapCsv] {
-        for moment in format.moments() {
-            let project = project(format.source());
+        for moment in moments(&with_file(format)) {
+            let project = with_file(format);
             let listed = format.content("a", ROWS, ROW_BYTES);
-            project.write(format.file(), &listed);
-            let run = project.run_until(moment);
+            let run = project.run_until(&moment);
 
             project.append(format.file(), &format.content("a", ROWS + 1, ROW_BYTES)[listed.len()..]);
 
@@ -232,14 +252,15 @@ fn a_file_that_is_replaced_fails_the_run(server: &Server) {
         source["path"] = json!(format!("{folder}/in"));
         source["storage_options"] = server.options.clone();
         let project = project(source);
-        for moment in format.moments() {
+        upload("a", ROWS);
+        for moment in moments(&project) {
             for rows in [0, ROWS, ROWS + 1] {
                 upload("a", ROWS);
-                let run = project.run_until(moment);
+                let run = project.run_until(&moment);
 
                 upload("b", rows);
 
-                assert_failed_whole(&project, run.release(), (format, moment, rows));
+                assert_failed_whole(&project, run.release(), (format, &moment, rows));
             }
         }
         project.run().ok();

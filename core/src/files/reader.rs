@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::mpsc;
 
@@ -23,6 +23,9 @@ use crate::{Context, Error, Result};
 const FIRST_REQUEST: u64 = 256 << 10;
 const LARGEST_REQUEST: u64 = 8 << 20;
 const MOST_REQUESTS_AHEAD: usize = 2;
+
+/// Smaller reads are served from a buffer, so that looking at the metadata costs next to nothing.
+const SMALLEST_LOCAL_READ: u64 = 64 << 10;
 
 pub(super) fn open(ctx: &Context, location: Location, file: &FileInfo, range: Range<u64>) -> Result<FileReader> {
     ctx.check_cancelled()?;
@@ -59,7 +62,8 @@ pub(super) fn open(ctx: &Context, location: Location, file: &FileInfo, range: Ra
         confirmed: Bytes::new(),
     };
     reader.look_for_change()?;
-    Ok(Box::new(reader))
+    let buffer_bytes = (reader.unread.end - reader.unread.start).min(SMALLEST_LOCAL_READ);
+    Ok(Box::new(BufReader::with_capacity(buffer_bytes as usize, reader)))
 }
 
 /// For formats that read a file in pieces, in an order of their own.

@@ -148,6 +148,7 @@ async fn a_grown_file_is_read_as_listed_and_a_replaced_one_fails() {
 
 #[tokio::test]
 async fn a_reader_gives_the_listed_bytes_or_fails_whenever_its_file_is_written() {
+    const READ_AHEAD: usize = 64 << 10;
     let mut random = fastrand::Rng::with_seed(7);
     let listed: Vec<u8> = (0..(2 << 20) + 99).map(|_| random.u8(..)).collect();
     let (folder, ctx) = (folder_with(&[]), Context::default());
@@ -155,8 +156,8 @@ async fn a_reader_gives_the_listed_bytes_or_fails_whenever_its_file_is_written()
         write(&folder, "a.json", &listed);
         let files = set(&folder, ".");
         let file = &files.list(&ctx).await.unwrap()[0];
-        let start = random.usize(..listed.len() - 1);
-        let pause = random.usize(start..listed.len());
+        let start = random.usize(..listed.len() - READ_AHEAD - 1);
+        let pause = random.usize(start..listed.len() - READ_AHEAD);
         let mut reader = files.open_range(&ctx, file, start as u64..u64::MAX).await.unwrap();
         let mut read = vec![0; pause - start];
         reader.read_exact(&mut read).unwrap();
@@ -164,7 +165,7 @@ async fn a_reader_gives_the_listed_bytes_or_fails_whenever_its_file_is_written()
         let mut longer = [&listed[..], b"more"].concat();
         let is_append = case % 2 == 0;
         if !is_append {
-            longer[random.usize(pause..listed.len())] ^= 1;
+            longer[random.usize(pause + READ_AHEAD..listed.len())] ^= 1;
         }
         write(&folder, "a.json", longer);
 
