@@ -47,7 +47,9 @@ pub async fn settle(
     let before: Option<Settled> = Deserialize::deserialize(&request.settled).map_err(Error::internal)?;
     let before = if is_incremental { before.unwrap_or_default() } else { Settled::default() };
     let mut settled = before.clone();
-    for file in unread.iter().filter(|file| file.size > 0).take(SETTLING_FILES) {
+    // A file that is read alone, with no state to keep, has nothing to agree with.
+    let settling = if is_incremental || unread.len() > 1 { SETTLING_FILES } else { 0 };
+    for file in unread.iter().filter(|file| file.size > 0).take(settling) {
         if settled.columns.is_some() && (settled.style() != Style::Unknown || settings.decimal_separator.is_some()) {
             break;
         }
