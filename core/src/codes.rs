@@ -67,7 +67,7 @@ crate::warning_codes! {
     pub(crate) HEXADECIMAL_NAMES = "hexadecimal_names";
     /// The record of the run could not be written, so the next one looks for deleted rows again.
     pub(crate) RUN_RECORD_FAILED = "run_record_failed";
-    /// `verify` found differences in an append of a source with its own position, which may not have its history.
+    /// `verify` found differences in an append whose history the source may not have.
     pub(crate) UNVERIFIABLE_HISTORY = "unverifiable_history";
     /// A plugin warned without a code of its own.
     pub(crate) OTHER = "other";

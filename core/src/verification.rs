@@ -15,7 +15,7 @@ pub struct VerifyOptions {
     pub keys: bool,
     /// Mend the differences, in one commit that leaves the mark alone.
     pub repair: bool,
-    /// Let a repair delete any number of rows.
+    /// Let a repair delete any number of rows, and replace those that the source may have forgotten.
     pub allow_deletes: bool,
 }
 

@@ -184,7 +184,9 @@ impl Pass<'_> {
         // A range of a table may be empty, though the table has NULL watermarks.
         let only_nulls = counts.unparseable == 0 && counts.malformed == 0;
         let is_empty_range = self.kind.range.is_some() && only_nulls && read.step.plan.is_one_table();
-        read.scanned.nothing_parses() && !must_move && !is_empty_range
+        // Those NULLs are all that a run reads when nothing is new, and rows may have been deleted all the same.
+        let must_sweep = self.engine.config.load.detect_deletes.is_some() && only_nulls && self.progress.mark.is_some();
+        read.scanned.nothing_parses() && !must_move && !is_empty_range && !must_sweep
     }
 
     async fn stand_still(&self, read: Read) -> Result<Staged> {

@@ -88,6 +88,20 @@ pub(super) fn take_young(ctx: &Context, files: &mut Vec<FileInfo>, min_age: Dura
     files.extract_if(.., |file| age(file) < min_age.as_micros() as i128).collect()
 }
 
+/// Keeps the last of the sorted `files`. Folders may be dated, or hold old files, so its own name must be the last too.
+pub(super) fn keep_latest(files: &mut Vec<FileInfo>) -> Result<()> {
+    let own_name = |file: &&FileInfo| super::names::sort_key(file.name.rsplit('/').next().unwrap_or_default());
+    if let Some((by_path, by_name)) = files.last().zip(files.iter().max_by_key(own_name))
+        && by_path.name != by_name.name
+    {
+        let message = format!("`source.files: latest` could mean {} or {}", by_path.name, by_name.name);
+        return Err(Error::data(message)
+            .with_hint("give `source.path` a pattern that matches only the dumps, such as `in/*.csv`"));
+    }
+    files.drain(..files.len().saturating_sub(1));
+    Ok(())
+}
+
 /// Such as `5 files (a, b, c, ...)`.
 pub(super) fn some_of(names: &[String]) -> String {
     let (plural, more) = (if names.len() == 1 { "" } else { "s" }, if names.len() > SAMPLES { ", ..." } else { "" });

@@ -202,7 +202,7 @@ impl FileSet {
             plan.waiting = listing::take_young(ctx, &mut files, min_age);
         }
         if self.selection == Selection::Latest {
-            files.drain(..files.len().saturating_sub(1));
+            listing::keep_latest(&mut files)?;
             let latest = files.last().map(|file| names::sort_key(&file.name));
             plan.waiting.retain(|file| Some(names::sort_key(&file.name)) > latest);
         }

@@ -10,6 +10,8 @@ test_on!(all:
     verify_finds_and_repairs_what_a_watermark_cannot_see,
     a_deleted_key_leaves_and_may_return_as_it_was,
     a_mass_delete_needs_consent,
+    a_null_watermark_and_a_filter_hide_no_delete,
+    a_repair_keeps_the_history_of_an_append_without_consent,
 );
 test_on!(servers: under_constant_traffic_no_check_raises_an_alarm_and_the_runs_end_equal);
 
@@ -50,6 +52,32 @@ fn a_deleted_key_leaves_and_may_return_as_it_was(db: &Database) {
     assert!(!db.run().ok().committed());
     db.insert("(2, 2, 2)");
     assert_eq!((db.run().ok().target("inserted"), db.ids()), (1, vec![1, 2, 3]));
+}
+
+fn a_null_watermark_and_a_filter_hide_no_delete(db: &Database) {
+    merged(db, "integer", &[("load.detect_deletes", json!(true)), ("transform.where", json!("v > 0"))]);
+    db.fill(3, "n, n, n");
+    db.insert("(9, NULL, 9)");
+    db.run().ok();
+    db.sql("DELETE FROM t WHERE id = 1; UPDATE t SET v = 0 WHERE id = 2");
+
+    assert_eq!((db.run().ok().target("deleted"), db.ids()), (2, vec![3]));
+
+    assert!(!db.run().ok().committed());
+}
+
+fn a_repair_keeps_the_history_of_an_append_without_consent(db: &Database) {
+    merged(db, "integer", &[("write.mode", json!("append"))]);
+    db.fill(2, "n, n, n");
+    db.run().ok();
+    db.sql("UPDATE t SET c = 3, v = 0 WHERE id = 1");
+    db.run().ok();
+
+    db.verify(&["--repair"]).fails(1, &["remove appended rows", "--allow-deletes"]);
+
+    assert_eq!(db.ids(), [1, 1, 2]);
+    db.verify(&["--repair", "--allow-deletes"]).ok();
+    assert_eq!(db.ids(), [1, 2]);
 }
 
 fn a_mass_delete_needs_consent(db: &Database) {

@@ -80,3 +80,25 @@ fn settings_under_which_deletes_cannot_be_detected_are_refused() {
         project.run_with(&options).fails(2, &[words]);
     }
 }
+
+#[test]
+fn an_old_dump_in_a_folder_of_its_own_is_not_taken_for_the_latest() {
+    let project = daily_dumps("true");
+    deliver(&project, "done/day_8", &["a 0 old"]);
+    deliver(&project, "day_10", &["b 4 y", "c 3 x"]);
+
+    project.run().fails(1, &["done/day_8.jsonl or day_10.jsonl", "pattern"]);
+
+    assert_eq!(table(&project), "a=x b=x c=x");
+}
+
+#[test]
+fn dated_folders_order_dumps_of_one_name() {
+    let project = pipeline("files: latest", "");
+    deliver(&project, "2026-01-09/dump", &["a 1 old"]);
+    deliver(&project, "2026-01-10/dump", &["a 1 new"]);
+
+    project.run().ok();
+
+    assert_eq!(table(&project), "a=new");
+}

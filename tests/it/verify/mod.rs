@@ -2,6 +2,7 @@
 
 mod damage;
 mod deletes;
+mod forgetting;
 
 use serde_json::{Value, json};
 
@@ -101,7 +102,7 @@ fn change_rows_are_folded_and_a_soft_deleted_row_is_absent() {
         assert_eq!(project.verify(&[]).verdict(), "equal: 1 equal");
         change(&project, "2", &["D a 5", "D c 7", "I c 8 z"]);
 
-        assert_eq!(project.verify(&["--repair"]).verdict(), "repaired: 1 equal, 1 missing");
+        assert_eq!(project.verify(&["--repair", "--allow-deletes"]).verdict(), "repaired: 1 equal, 1 missing");
 
         assert_eq!(table(&project), repaired);
     }

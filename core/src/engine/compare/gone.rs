@@ -11,7 +11,9 @@ use super::entries::Entries;
 use super::target::{Listed, list};
 use super::{Comparing, DeleteLimit, Deletes, key_fields, unfolded};
 use crate::engine::batches::{self, BATCH_ROWS};
-use crate::engine::merge::{ChangeKind, Flag, Fold, KeyRange, SortedRun, SortedRunWriter, as_changes, key_ranges};
+use crate::engine::merge::{
+    ChangeKind, Filtered, Flag, Fold, KeyRange, SortedRun, SortedRunWriter, as_changes, key_ranges,
+};
 use crate::engine::pass::Pass;
 use crate::engine::runner::{Job, Worker};
 use crate::engine::scan::{Goal, scan};
@@ -87,9 +89,13 @@ async fn read_keys(pass: &Pass<'_>, fold: &Fold) -> Result<Option<SourceKeys>> {
     let Pass { ctx, engine, runner, .. } = *pass;
     let mut demand = engine.demand_for_all(pass.progress, pass.kind.now)?;
     demand.request.window = None;
-    demand.request.columns = Comparing::source_columns(&fold.keys, &engine.config.transform);
+    // Where a row that fails the filter leaves the target, it takes more than its key to tell.
+    let keys_alone = fold.filtered == Filtered::IsDropped || engine.config.transform.filter.is_none();
+    if keys_alone {
+        demand.request.columns = Comparing::source_columns(&fold.keys, &engine.config.transform);
+    }
     let plan = engine.plan(ctx, &demand.request).await?;
-    let goal = Goal::Compare(Comparing { fold: unfolded(&fold.keys), entries: Entries::default(), keys_alone: true });
+    let goal = Goal::Compare(Comparing { fold: unfolded(&fold.keys), entries: Entries::default(), keys_alone });
     let job = engine.scan_job(&demand, &plan, pass.schema(), goal)?;
     let scanned = scan(ctx, runner, job, &plan.splits, &vec![true; plan.splits.len()]).await?;
 

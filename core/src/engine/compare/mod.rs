@@ -5,6 +5,7 @@
 //! gone](gone) and [verifying](verify) are two uses of that walk.
 
 mod aligned;
+mod doubts;
 mod entries;
 mod gone;
 mod judge;

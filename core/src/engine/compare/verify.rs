@@ -10,24 +10,27 @@ use std::time::SystemTime;
 use arrow::datatypes::{DataType, Field, Fields};
 
 use super::aligned::Input;
+use super::doubts::{obstacle_to_deletes, require_consent, unverifiable_history};
 use super::entries::{Digest, Entries};
 use super::judge::{Excuses, JudgeJob, Judged, MOST_SAMPLES};
 use super::repair::Repair;
 use super::target::{Listed, list};
 use super::{Comparing, DeleteLimit, Deletes, WHOLE_ROW, key_fields, unfolded};
-use crate::config::OnNoMatchTarget;
+use crate::config::{OnMatch, OnNoMatchTarget};
 use crate::engine::merge::{Flag, Fold, Memory, MergeRules, SortedRun, key_ranges};
 use crate::engine::pass::{Pass, Read, RunKind};
 use crate::engine::planning::Demand;
 use crate::engine::stager::Destination;
 use crate::engine::steps::Step;
 use crate::engine::write::Write;
-use crate::engine::{Engine, Position, batches, transform};
+use crate::engine::{Engine, batches, transform};
+use crate::files::FileInfo;
+use crate::files::ledger::Draft;
 use crate::sink::{Commit, WriteKind};
-use crate::source::{Plan, Split};
+use crate::source::Plan;
 use crate::state::Stored;
 use crate::types::position;
-use crate::{Context, Error, ErrorKind, Result, VerifyOptions, VerifyReport, VerifyStatus, codes};
+use crate::{Context, Error, ErrorKind, Result, VerifyCounts, VerifyOptions, VerifyReport, VerifyStatus, codes};
 
 /// Compares, and repairs if that is asked for. It fills in `report` as far as it gets.
 pub(crate) async fn verify(
@@ -40,8 +43,10 @@ pub(crate) async fn verify(
         return Err(Error::config("this `target.type` cannot be read back, so it cannot be verified")
             .with_hint("use a Delta table"));
     }
-    if options.repair && appends_history(engine) {
-        return Err(Error::config(format!("`--repair` is refused, since {HISTORY}"))
+    if options.repair
+        && let Some(why) = unverifiable_history(engine)
+    {
+        return Err(Error::config(format!("`--repair` is refused, since {why}"))
             .with_hint("`highwater run --full-refresh` replaces the target with what the source has now"));
     }
     let stored = Stored::load(ctx, engine.owner()).await?;
@@ -76,18 +81,13 @@ pub(crate) async fn verify(
     outcome
 }
 
-const HISTORY: &str =
-    "an append keeps all that a source with its own position has ever given, and a first run may get less";
-
-fn appends_history(engine: &Engine) -> bool {
-    engine.position == Position::Cursor && matches!(engine.write, Write::Append)
-}
-
 struct Verification<'a> {
     pass: Pass<'a>,
     fold: Fold,
     /// What the next run would read, each time that it was asked.
     next_run: Vec<SortedRun>,
+    /// The next run's record of the files that were read before.
+    ledger: Option<Draft>,
 }
 
 /// One read of the whole source, and the target's entries to go with it.
@@ -108,8 +108,10 @@ impl<'a> Verification<'a> {
             return Err(Error::config("`--keys` needs keys, and neither the pipeline nor its source names any")
                 .with_hint("leave it out, to compare whole rows"));
         }
-        let digest = if options.keys { Digest::Constant } else { Digest::Without(not_compared(engine)?) };
-        let mut this = Self { pass: *pass, fold, next_run: Vec::new() };
+        // A pipeline that never updates a row keeps its first values, which the source need not have any more.
+        let keys_alone = options.keys || engine.config.write.on_match == OnMatch::Ignore;
+        let digest = if keys_alone { Digest::Constant } else { Digest::Without(not_compared(engine)?) };
+        let mut this = Self { pass: *pass, fold, next_run: Vec::new(), ledger: None };
 
         let first = this.round(step, Entries { digest: digest.clone(), ..Entries::default() }).await?;
         let mut judged = this.judge(&first, None, None).await?;
@@ -130,8 +132,10 @@ impl<'a> Verification<'a> {
             }
         }
         report.rows = judged.counts;
-        if report.status == VerifyStatus::Different && appends_history(engine) {
-            ctx.warn_as(codes::UNVERIFIABLE_HISTORY, format!("the differences may be none, since {HISTORY}"));
+        if report.status == VerifyStatus::Different
+            && let Some(why) = unverifiable_history(engine)
+        {
+            ctx.warn_as(codes::UNVERIFIABLE_HISTORY, format!("the differences may be none, since {why}"));
         }
         engine.check_warnings(ctx)?;
         ctx.check_cancelled()?;
@@ -179,6 +183,7 @@ impl<'a> Verification<'a> {
             self.next_run.clear();
         }
         self.next_run.extend(read.scanned.runs);
+        self.ledger = read.step.plan.ledger;
         Ok(())
     }
 
@@ -196,7 +201,8 @@ impl<'a> Verification<'a> {
         let fields = key_fields(&self.fold, &self.with_whole_row(&round.read.scanned.shape.staged()))?;
         let all = [source, source_before.unwrap_or_default(), &self.next_run, &round.target.runs].concat();
         let ranges = key_ranges(ctx, &all, &fields, &self.fold, runner.slots(ctx))?;
-        let file_waits = round.read.step.plan.waiting.first().inspect(|file| {
+        let may_be_loaded = |file: &&FileInfo| self.ledger.as_ref().is_none_or(|ledger| ledger.knows(&file.name));
+        let file_waits = round.read.step.plan.waiting.iter().find(may_be_loaded).inspect(|file| {
             let message =
                 format!("{} is younger than `source.min_age`, so rows that may be from it count as pending", file.name);
             ctx.warn_as(codes::FILE_WAITS, message);
@@ -234,7 +240,7 @@ impl<'a> Verification<'a> {
     async fn repair_of(&self, round: &Round) -> Result<Repair> {
         let Pass { ctx, target, .. } = self.pass;
         let fields = Flag::added_to(round.flag.as_ref(), &self.pass.fields(&round.read.scanned)?);
-        let obstacle = self.obstacle_to_deletes(&round.read).await?;
+        let obstacle = obstacle_to_deletes(&self.pass, &round.read).await?;
         if let Some(why) = &obstacle {
             ctx.warn_as(codes::DELETES_SKIPPED, format!("`--repair` deletes no extra rows, since {why}"));
         }
@@ -245,20 +251,6 @@ impl<'a> Verification<'a> {
             flag: round.flag.clone(),
             records_changes: target.records_changes,
             deletes: obstacle.is_none(),
-        })
-    }
-
-    /// Why a row that the source seems to lack may be right all the same.
-    async fn obstacle_to_deletes(&self, read: &Read) -> Result<Option<String>> {
-        let engine = self.pass.engine;
-        let counts = &read.scanned.counts;
-        let is_full_load = !engine.position.is_incremental() && !engine.needs_range;
-        Ok(if counts.malformed + counts.unparseable + counts.null_watermark > 0 {
-            Some("some rows of the source were skipped".to_owned())
-        } else if !is_full_load && reads_files(&read.step.plan) {
-            Some("the files that they came from may have been archived".to_owned())
-        } else {
-            self.pass.other_pipeline().await?.map(|other| format!("they may be those of the pipeline `{other}`"))
         })
     }
 
@@ -288,6 +280,9 @@ impl<'a> Verification<'a> {
             return Err(Error::data(format!("a repair would set `{column}` to NULL, which another pipeline writes"))
                 .with_hint("load every column, or give each pipeline a target of its own"));
         }
+        if !options.allow_deletes {
+            require_consent(&self.pass, &round.read, &self.fold, &VerifyCounts { extra: rows, ..judged.counts })?;
+        }
         let mut commit = Commit::new(&config.name, target.clone(), WriteKind::Edit, batches::schema(&repair.fields));
         commit.receipts = std::mem::take(&mut judged.receipts);
         commit
@@ -314,11 +309,4 @@ fn not_compared(engine: &Engine) -> Result<Vec<String>> {
         columns.push(engine.config.write.soft_delete_column.clone());
     }
     Ok(columns)
-}
-
-/// Whether the source is a set of files, of which old ones may be taken away once they are loaded. A table's files have
-/// no order.
-fn reads_files(plan: &Plan) -> bool {
-    let is_in_order = |split: &Split| split.file.is_some() && split.position.is_some();
-    plan.splits.iter().any(is_in_order) || (plan.splits.is_empty() && !plan.is_one_table())
 }

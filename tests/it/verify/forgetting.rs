@@ -1,0 +1,90 @@
+//! Targets that are right to differ from their source.
+
+use super::*;
+
+#[test]
+fn a_repair_does_not_undo_the_changes_of_a_file_that_is_gone() {
+    for changes in [["U a 3 y"], ["D a 3"]] {
+        let project = changing("", "");
+        change(&project, "1", &["I a 1 x", "I b 2 x"]);
+        change(&project, "later/2", &changes);
+        project.run().ok();
+        let loaded = table(&project);
+        project.remove("in/later");
+
+        project.verify(&["--repair"]).fails(1, &["loaded and then taken away", "--allow-deletes"]);
+
+        assert_eq!(table(&project), loaded);
+    }
+}
+
+#[test]
+fn a_repair_does_not_delete_the_rows_whose_changes_were_purged_from_a_table() {
+    let project = pipeline("", "transform: {derive: {op: \"'I'\"}}");
+    project.pipeline(&project.read("pipeline.yaml").replace("lake/t", "log"));
+    project.copy("pipeline.yaml", "log.yaml");
+    project.pipeline(
+        "source: {type: delta, path: log}\ntarget: {path: lake/t}\nwrite: {match_keys: k}\n\
+         load: {mode: cdc, watermark_column: c, cdc: {operation_column: op, insert_value: I}}",
+    );
+    deliver(&project, "1", &["a 1 x", "b 2 x"]);
+    project.cli(&["run", "log.yaml"]).ok();
+    project.run().ok();
+    deliver(&project, "1", &["b 2 x"]);
+    project.cli(&["run", "log.yaml"]).ok();
+
+    project.verify(&["--repair"]).fails(1, &["purged", "--allow-deletes"]);
+
+    assert_eq!(table(&project), "a=x b=x");
+}
+
+#[test]
+fn snapshots_that_were_appended_are_not_repaired() {
+    let project = pipeline("", "write: {mode: append}");
+    deliver(&project, "1", &["a 1 x"]);
+    project.run().ok();
+    project.run().ok();
+
+    project.verify(&[]).fails(4, &["may be none"]);
+    project.verify(&["--repair"]).fails(2, &["appends the whole source again"]);
+}
+
+#[test]
+fn a_repair_does_not_blank_a_column_that_the_source_has_lost() {
+    let project = pipeline("", "write: {match_keys: k}");
+    deliver(&project, "1", &["a 1 x"]);
+    project.run().ok();
+    project.write_rows("in/1.jsonl", [json!({"k": "a", "c": 2})]);
+
+    project.verify(&["--repair"]).fails(1, &["set `v` to NULL", "--allow-deletes"]);
+
+    assert_eq!(table(&project), "a=x");
+}
+
+#[test]
+fn a_row_that_is_never_updated_is_no_difference() {
+    let project = pipeline("", "write: {match_keys: k, on_match: ignore}");
+    deliver(&project, "1", &["a 1 first"]);
+    project.run().ok();
+    deliver(&project, "1", &["a 2 second", "b 2 x"]);
+
+    assert_eq!(project.verify(&["--repair"]).verdict(), "repaired: 1 equal, 1 missing");
+
+    assert_eq!(table(&project), "a=first b=x");
+}
+
+#[test]
+fn a_young_file_that_was_never_loaded_excuses_nothing() {
+    let project = pipeline("", "load: {mode: incremental_watermark, watermark_column: c}\nwrite: {match_keys: k}");
+    deliver(&project, "1", &["a 1 x"]);
+    project.run().ok();
+    deliver(&project, "1", &["a 1 y"]);
+    let young = ["--set", "source.min_age=1h"];
+    assert_eq!(project.verify(&young).says(&["younger than"]).verdict(), "equal: 1 pending");
+
+    let file = std::fs::File::open(project.path("in/1.jsonl")).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    deliver(&project, "2", &["b 2 x"]);
+
+    assert_eq!(project.verify(&young).verdict(), "different: 1 different");
+}
