@@ -2,6 +2,7 @@
 //! loads it so.
 
 mod csv;
+mod csv_later_files;
 mod json;
 mod mainframe;
 mod text;

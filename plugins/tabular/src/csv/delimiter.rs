@@ -51,6 +51,14 @@ impl<'a> Head<'a> {
     }
 }
 
+/// Whether the text before `at` ends inside a quoted field, as any of the usual delimiters cuts it.
+pub(super) fn is_in_quotes(head: Head, at: usize) -> bool {
+    USUAL.iter().any(|delimiter| {
+        let table = Table::new(&head.text[..at], head.syntax.with_delimiter(*delimiter), true, usize::MAX);
+        table.rows.last().is_some_and(|row| row.flaw == Some(Flaw::OpenQuote))
+    })
+}
+
 /// The first rows, as one delimiter cuts them.
 pub(super) struct Reading<'a> {
     table: Table<'a>,
@@ -70,7 +78,7 @@ impl Reading<'_> {
         self.header().map_or(&[], |header| self.table.first_line(header))
     }
 
-    fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.header().map_or(0, Row::len)
     }
 
@@ -118,7 +126,8 @@ impl Reading<'_> {
 }
 
 pub(super) fn detect(head: Head) -> Result<Mark> {
-    let readings = USUAL.map(|delimiter| head.cut_at(delimiter));
+    let mut readings = Vec::from(USUAL.map(|delimiter| head.cut_at(delimiter)));
+    readings.retain(|reading| reading.header().is_none_or(|header| !is_in_quotes(head, header.bytes.start)));
     refuse_unusual(head, &readings)?;
     let mut tables: Vec<_> = readings.iter().filter(|reading| reading.is_table()).collect();
     tables.retain(|reading| !readings.iter().any(|other| reading.is_outdone_by(other)));
@@ -158,7 +167,7 @@ fn rivals(tables: &[&Reading]) -> Error {
     )
 }
 
-/// Stops if other punctuation of the header, such as `§` or `~|~`, cuts every row alike and no usual delimiter does
+/// Stops if other punctuation of the header, such as `§` or `~|~`, cuts half of the rows alike and no usual delimiter does
 /// better. A delimiter of that kind is too rare to be taken without a word.
 fn refuse_unusual(head: Head, readings: &[Reading]) -> Result<()> {
     let first_row_table = readings.iter().find(|reading| reading.top == 0 && reading.is_table());
@@ -171,7 +180,9 @@ fn refuse_unusual(head: Head, readings: &[Reading]) -> Result<()> {
         let syntax = head.syntax.with_delimiter(unusual);
         let table = Table::new(&head.text[header_start..], syntax, head.complete, SAMPLE_ROWS);
         let [header, rows @ ..] = &table.rows[..] else { continue };
-        let is_even = !rows.is_empty() && rows.iter().all(|row| row.len() == header.len() && row.flaw.is_none());
+        let footer_rows = if head.complete && table.end == table.text.len() { head.settings.footer_rows } else { 0 };
+        let even = rows.iter().filter(|row| row.len() == header.len() && row.flaw.is_none()).count();
+        let is_even = even > 0 && even * 2 >= rows.len().saturating_sub(footer_rows);
         let has_names = header.len() > 1 && table.cells(header).all(|name| !name.trim_ascii().is_empty());
         let rival = first_row_table.or(reading.is_table().then_some(reading)).map(|rival| rival.delimiter);
         let holds_rival = |name| rival.is_some_and(|rival| rival.split(name).len() > 1);
@@ -187,7 +198,7 @@ fn either(likely: Mark, columns: usize, other: Mark) -> Error {
         if other == Mark::NONE { "if the file has one column" } else { "if the rest belongs to the values" };
     ambiguous(
         "the delimiter",
-        format!("{likely} gives {columns} columns in every row"),
+        format!("{likely} gives {columns} columns"),
         format!("set `source.delimiter: {likely}`, or `source.delimiter: {other}` {otherwise}"),
     )
 }

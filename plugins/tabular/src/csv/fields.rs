@@ -91,7 +91,7 @@ impl<'a> Table<'a> {
             // The last byte of a file from DOS is Ctrl-Z.
             let is_blank = flaw.is_none() && table.cells(&row).all(|cell| matches!(cell.trim_ascii(), [] | [0x1A]));
             let is_written = syntax.keeps_quoted_blanks && end > start && (quoted || syntax.is_postgres());
-            if is_blank && !is_written {
+            if is_blank && !is_written && !syntax.keeps_empty_lines {
                 table.spans.truncate(first);
             } else {
                 table.rows.push(row);
@@ -109,6 +109,9 @@ impl<'a> Table<'a> {
         }
         let end = line_end(self.text, start);
         let line = &self.text[start..end];
+        if self.syntax.keeps_empty_lines && line == b"\\." && self.text[end..].trim_ascii_start().is_empty() {
+            return Some(self.text.len());
+        }
         let is_frame = if self.syntax.ruled { list::is_rule(line) } else { line == b"\\." };
         (is_comment || is_frame).then_some(end)
     }

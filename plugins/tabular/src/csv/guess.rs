@@ -39,6 +39,9 @@ pub(super) struct Settled {
     delimiter: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     decimal_separator: Option<char>,
+    /// The fields that a row must have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    width: Option<usize>,
     /// How many more fields than the header every row has.
     #[serde(skip_serializing_if = "Option::is_none")]
     trailing_delimiters: Option<usize>,
@@ -63,8 +66,13 @@ impl Settled {
         if self.delimiter() == Some(delimiter) { self.style() } else { Style::Unknown }
     }
 
-    pub fn trailing_delimiters(&self) -> usize {
-        self.trailing_delimiters.unwrap_or(0)
+    pub fn width(&self) -> Option<usize> {
+        self.width
+    }
+
+    /// As the style, they bind only files with the same delimiter.
+    pub fn trailing_delimiters_with(&self, delimiter: Mark) -> Option<usize> {
+        if self.delimiter() == Some(delimiter) { self.trailing_delimiters } else { None }
     }
 
     /// Takes from a file what is not settled yet.
@@ -73,13 +81,12 @@ impl Settled {
         if self.columns.is_none() {
             self.columns = Some(FirstColumns::new(file, layout.written_names()));
             self.delimiter = Some(String::from_utf8_lossy(delimiter.as_bytes()).into_owned());
+            self.width = Some(layout.required - (layout.names.len() - layout.columns.len()));
         }
         if self.delimiter() != Some(delimiter) {
             return;
         }
         self.decimal_separator = self.decimal_separator.or(layout.numbers.proven.separator());
-        if self.trailing_delimiters.is_none() && layout.longest > layout.names.len() {
-            self.trailing_delimiters = Some(layout.longest - layout.names.len());
-        }
+        self.trailing_delimiters = self.trailing_delimiters.or(layout.trailing_delimiters);
     }
 }

@@ -10,6 +10,7 @@ use highwater_core::{Error, Result};
 
 use super::fields::{Row, Table, excerpt};
 use super::guess::{Settled, ambiguous};
+use super::list;
 use super::numbers::{is_data, is_value};
 use super::settings::Settings;
 
@@ -32,9 +33,10 @@ pub(super) fn below_title(table: &Table, settings: &Settings, settled: &Settled)
     let filled = |row: &Row| table.cells(row).filter(is_filled).count();
     let most_filled = full_rows().map(filled).max().unwrap_or(0);
 
-    let is_marked = |row: &&Row| COMMENT_MARKS.iter().any(|mark| table.raw(row).starts_with(mark));
-    let marked = rows.iter().take_while(is_marked).count();
-    let marks_are_comments = marked > 0 && starts_numbers(table, marked, settled);
+    let marked = rows.iter().take_while(|row| is_marked(table, row)).count();
+    let marks_are_comments = marked > 0
+        && starts_numbers(table, marked, settled)
+        && (is_settled_header(table, marked, settled) || !is_settled_header(table, marked - 1, settled));
     let is_slight = |index: &usize| {
         let row = &rows[*index];
         let is_comment = *index < marked && (marks_are_comments || (row.len() != width && table.used(row) != used));
@@ -72,10 +74,29 @@ pub(super) fn below_title(table: &Table, settings: &Settings, settled: &Settled)
     if is_believable || header == marked { header } else { 0 }
 }
 
+fn is_marked(table: &Table, row: &Row) -> bool {
+    COMMENT_MARKS.iter().any(|mark| table.raw(row).starts_with(mark))
+}
+
+/// Whether a row that starts as a comment does could name `width` columns, as `#id,name` and `# id,name` could. One that
+/// starts with several words is prose.
+fn may_be_marked_header(table: &Table, row: &Row, width: usize) -> bool {
+    let words = table.field(row, 0).0.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    is_marked(table, row) && row.len() == width && words.count() <= 2
+}
+
+/// Whether most cells of a row are names of the pipeline's first file.
+fn is_settled_header(table: &Table, index: usize, settled: &Settled) -> bool {
+    let Some(columns) = &settled.columns else { return false };
+    let cells = table.cells(&table.rows[index]).map(<[u8]>::trim_ascii).filter(|cell| !cell.is_empty());
+    let names: Vec<_> = cells.map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
+    columns.count_shared(&names) * 2 > names.len()
+}
+
 /// The rows below a row that show what its columns hold. Repeats of the row show nothing.
 fn sample_below<'a>(table: &'a Table, index: usize) -> Vec<&'a Row> {
     let own = table.raw(&table.rows[index]);
-    table.rows[index + 1..].iter().take(SAMPLE_ROWS).filter(|row| table.raw(row) != own).collect()
+    table.rows[index + 1..].iter().take(SAMPLE_ROWS).filter(|row| !list::is_repeat(table.raw(row), own)).collect()
 }
 
 /// Whether a column has numbers, and besides them only blanks.
@@ -97,13 +118,10 @@ fn starts_numbers(table: &Table, index: usize, settled: &Settled) -> bool {
 
 /// Whether a row holds what names do not: a value, or what the rows below it hold.
 pub(super) fn is_data_row(table: &Table, index: usize, settled: &Settled) -> bool {
-    let cells: Vec<_> = table.cells(&table.rows[index]).map(<[u8]>::trim_ascii).collect();
-    if let Some(columns) = &settled.columns {
-        let names: Vec<_> = cells.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
-        if columns.count_shared(&names) * 2 > names.len() {
-            return false;
-        }
+    if is_settled_header(table, index, settled) {
+        return false;
     }
+    let cells: Vec<_> = table.cells(&table.rows[index]).map(<[u8]>::trim_ascii).collect();
     let below = sample_below(table, index);
     let counts_years = counts_years(&cells);
     let (mut named, mut recurring) = (0, 0);
@@ -121,6 +139,34 @@ pub(super) fn is_data_row(table: &Table, index: usize, settled: &Settled) -> boo
         recurring += usize::from(below.iter().any(|row| table.field(row, column).0.trim_ascii() == *cell));
     }
     recurring * 2 > named && named > 1
+}
+
+/// Whether a row has a NULL above a column of values, and a name above none. Blanks at its start show nothing, since
+/// data frames leave their index unnamed.
+fn has_null_for_name(table: &Table, index: usize, settings: &Settings) -> bool {
+    let is_null = |cell: &[u8]| cell.is_empty() || settings.null_values.iter().any(|null| null.as_bytes() == cell);
+    let below = sample_below(table, index);
+    let holds_values = |column: usize| {
+        let mut cells = below.iter().map(|row| table.field(row, column).0.trim_ascii()).filter(|cell| !is_null(cell));
+        cells.next().is_some_and(is_value) && cells.all(is_value)
+    };
+    let cells = table.cells(&table.rows[index]).map(<[u8]>::trim_ascii).enumerate();
+    let mut above_values = cells.skip_while(|(_, cell)| cell.is_empty()).filter(|(column, _)| holds_values(*column));
+    above_values.next().is_some_and(|(_, cell)| is_null(cell)) && above_values.all(|(_, cell)| is_null(cell))
+}
+
+/// The name of the first file that a stray delimiter has cut in two, or stands beside. The rows then fit the header only
+/// by the delimiter at their ends, which leaves the last column empty.
+fn split_name(table: &Table, top: usize, settled: &Settled) -> Option<String> {
+    let (header, below) = (&table.rows[top], sample_below(table, top));
+    let used = table.used(header);
+    if used <= settled.width()? || below.is_empty() || below.iter().any(|row| table.used(row) >= used) {
+        return None;
+    }
+    let columns = settled.columns.as_ref()?;
+    let cells: Vec<_> = table.cells(header).take(used).collect();
+    let mut joined = cells.windows(2).map(|pair| String::from_utf8_lossy(pair.concat().trim_ascii()).into_owned());
+    joined.find(|name| columns.count_shared([name]) > 0)
 }
 
 fn without_digits(text: &[u8]) -> impl Iterator<Item = &u8> {
@@ -159,10 +205,27 @@ pub(super) fn check(table: &Table, top: usize, skipped: u64, settings: &Settings
     if table.cells(header).any(|cell| cell.contains(&0) || std::str::from_utf8(cell).is_err()) {
         return refuse("the header is not text in the file's encoding".to_owned(), "set `source.encoding`");
     }
-    if settings.header.is_none() && is_data_row(table, top, settled) {
+    let is_new = !is_settled_header(table, top, settled);
+    let either = |upper: &Row, lower: &Row| {
+        let (upper, lower) = (skipped + upper.line, skipped + lower.line);
+        Err(ambiguous(
+            "the header",
+            format!("it may be line {} or line {}", upper + 1, lower + 1),
+            format!("set `source.skip_rows` to {upper} or {lower}"),
+        ))
+    };
+    if is_new && let Some(marked) = table.rows[..top].iter().rfind(|row| may_be_marked_header(table, row, header.len()))
+    {
+        return either(marked, header);
+    }
+    let looks_like_data = || is_data_row(table, top, settled) || has_null_for_name(table, top, settings);
+    // A list shows its header by the rule below it, unless the next row has one too.
+    let is_underlined =
+        table.syntax.ruled && table.rows.get(top + 1).is_some_and(|row| !list::has_rule_below(table, row));
+    if settings.header.is_none() && is_new && !is_underlined && looks_like_data() {
         let cure = match &settled.columns {
             Some(columns) => format!("give the file a header line, as {} has", columns.file()),
-            None if top > 0 => {
+            None if top > 0 && !table.syntax.ruled => {
                 format!("set `source.header: false`, with `source.skip_rows: {above}` for the title above it")
             }
             None => "set `source.header: false`".to_owned(),
@@ -172,14 +235,20 @@ pub(super) fn check(table: &Table, top: usize, skipped: u64, settings: &Settings
             &format!("{cure}; or set `source.header: true` if these are the names of the columns"),
         );
     }
+    if table.syntax.ruled {
+        return Ok(());
+    }
+    if settings.header.is_none()
+        && let Some(name) = split_name(table, top, settled)
+    {
+        return refuse(
+            format!("the header seems to have a stray delimiter at `{name}`, which shifts the values: {shown}"),
+            "correct the header; or set `source.header: true` if these are the names of the columns",
+        );
+    }
     match table.rows.get(top + 1) {
         Some(next) if settings.skip_rows.is_none() && header.len() > 1 && may_be_header_too(table, top, settled) => {
-            let other = skipped + next.line;
-            Err(ambiguous(
-                "the header",
-                format!("it may be line {} or line {}", above + 1, other + 1),
-                format!("set `source.skip_rows` to {above} or {other}"),
-            ))
+            either(header, next)
         }
         _ => Ok(()),
     }

@@ -30,6 +30,8 @@ pub(super) struct Layout {
     pub required: usize,
     /// The fields that a row may have: as many as its neighbours.
     pub longest: usize,
+    /// How many more fields than the header every row has, if the rows show it.
+    pub trailing_delimiters: Option<usize>,
     pub numbers: Numbers,
     pub trim: bool,
     /// The line of the first row.
@@ -46,6 +48,8 @@ pub(super) struct Title {
     pub header_line: u64,
     /// Its last line starts with `#`.
     pub is_comment: bool,
+    /// It is what a printed list always has, so it is not worth a warning.
+    pub is_expected: bool,
     /// The [words](list::title_words) of each line.
     pub lines: Vec<Vec<u8>>,
 }
@@ -94,18 +98,28 @@ impl Layout {
 
         let (table, skipped) = (Table::new(head.text, syntax, complete, usize::MAX), skipped as u64);
         let Some(first) = table.rows.get(top) else { return Ok(None) };
-        if !syntax.ruled {
-            header::check(&table, top, skipped, settings, settled)?;
-        }
+        header::check(&table, top, skipped, settings, settled)?;
         let has_header = settings.header != Some(false);
-        let rows = &table.rows[top + usize::from(has_header)..];
+        let mut rows = &table.rows[top + usize::from(has_header)..];
+        if syntax.ruled
+            && let [next, rest @ ..] = rows
+            && next.line == first.line + 1
+            && list::may_be_rule(table.raw(next))
+        {
+            rows = rest;
+        }
         let (names, unnamed, required);
         if has_header {
             names = header::names(table.cells(first));
             unnamed = table.cells(first).map(|cell| cell.trim_ascii().is_empty()).collect();
             required = if syntax.ruled { first.len() } else { table.used(first) };
+        } else if syntax.ruled {
+            required = first.len();
+            let numbered = header::names(std::iter::repeat_n(&[][..], required - 1));
+            names = std::iter::once(String::new()).chain(numbered).collect();
+            unnamed = (0..required).map(|index| index == 0 || index == required - 1).collect();
         } else {
-            required = width_without_header(&table, rows, settings);
+            required = width_without_header(&table, rows, settings, settled);
             names = header::names(std::iter::repeat_n(&[][..], required));
             unnamed = vec![false; required];
         }
@@ -114,12 +128,16 @@ impl Layout {
         let footer_rows = if complete { settings.footer_rows.min(rows.len()) } else { 0 };
         let own_rows = rows[..rows.len() - footer_rows].iter().filter(|row| header.as_deref() != Some(table.raw(row)));
         let lengths: Vec<_> = own_rows.map(Row::len).filter(|len| *len >= required).collect();
+        let settled_trailing = settled.trailing_delimiters_with(syntax.delimiter);
+        let longest = longest(&lengths, width, settings, settled_trailing);
+        let shows_length = lengths.len() > 1 || lengths == [longest];
         let padded = |index| matches!(table.field(first, index), ([b' ', ..] | [.., b' '], false));
         let (data, lines) = rows.first().map_or((table.end, table.lines), |row| (row.bytes.start, row.line));
         Ok(Some(Self {
             syntax,
             columns: if syntax.ruled { 1..width - 1 } else { 0..width },
-            longest: longest(&lengths, width, settings, settled),
+            longest,
+            trailing_delimiters: shows_length.then_some(longest.saturating_sub(width)),
             numbers: Numbers::new(&table, rows, width, settings, settled),
             trim: settings.trim.unwrap_or(syntax.ruled || (first.len() > 1 && (1..first.len()).all(padded))),
             first_line: skipped + lines + 1,
@@ -135,8 +153,8 @@ impl Layout {
 
 /// How to cut the file, and the index of its header or first row.
 fn syntax_and_top(head: Head, delimiter: Option<Mark>) -> Result<(Syntax, usize)> {
-    let may_be_list = head.settings.header != Some(false) && delimiter.is_none_or(|delimiter| delimiter == list::BAR);
-    if may_be_list && let Some(list) = list::detect(head.text, head.complete, head.syntax) {
+    let may_be_list = delimiter.is_none_or(|delimiter| delimiter == list::BAR);
+    if may_be_list && let Some(list) = list::detect(head) {
         return Ok(list);
     }
     let delimiter = match delimiter {
@@ -144,25 +162,36 @@ fn syntax_and_top(head: Head, delimiter: Option<Mark>) -> Result<(Syntax, usize)
         None if head.settings.expects_tabs => delimiter::of_copy(head)?,
         None => delimiter::detect(head)?,
     };
-    Ok((head.syntax.with_delimiter(delimiter), head.cut_at(delimiter).top))
+    let (mut syntax, reading) = (head.syntax.with_delimiter(delimiter), head.cut_at(delimiter));
+    let starts_with_row = head.settings.header == Some(false) || (reading.top == 0 && line_end(head.text, 0) > 0);
+    let is_one_column = reading.width() <= 1 && head.settled.width().is_none_or(|width| width == 1);
+    syntax.keeps_empty_lines = syntax.is_postgres() && starts_with_row && is_one_column;
+    Ok((syntax, reading.top))
 }
 
-/// That of the first row, unless a slip has made it differ from most others.
-fn width_without_header(table: &Table, rows: &[Row], settings: &Settings) -> usize {
+/// That of the pipeline's first file. Failing that it is the first row's, unless a slip has made that differ from most
+/// others.
+fn width_without_header(table: &Table, rows: &[Row], settings: &Settings, settled: &Settled) -> usize {
     let commonest = table.commonest_width(rows);
     let is_majority = rows.iter().filter(|row| row.len() == commonest).count() * 2 > rows.len();
     let first = rows[0].len();
-    if is_majority && commonest < first && !settings.allow_short_rows { commonest } else { first }
+    let own = if is_majority && commonest < first && !settings.allow_short_rows { commonest } else { first };
+    match settled.width() {
+        Some(width) if settings.allow_long_rows => width.max(own),
+        Some(width) => width,
+        None => own,
+    }
 }
 
-/// Some programs end each row with a delimiter. That shows only if all rows do, and more than one: a single longer row
-/// has had its last fields pushed along by a stray delimiter.
-fn longest(lengths: &[usize], width: usize, settings: &Settings, settled: &Settled) -> usize {
+/// Some programs end each row with a delimiter. The first files say whether this one does. Failing that it shows only if
+/// all rows do, and more than one: a single longer row has had its last fields pushed along by a stray delimiter.
+fn longest(lengths: &[usize], width: usize, settings: &Settings, settled_trailing: Option<usize>) -> usize {
     let shortest = lengths.iter().copied().min().unwrap_or(width);
-    match lengths {
+    match settled_trailing {
         _ if settings.allow_short_rows && shortest < width => width,
-        [_] => shortest.min(width + settled.trailing_delimiters()),
-        _ => shortest,
+        Some(trailing) => shortest.min(width + trailing),
+        None if lengths.len() == 1 => shortest.min(width),
+        None => shortest,
     }
 }
 
@@ -173,6 +202,7 @@ impl Title {
             excerpt: excerpt(table.raw(rows.first()?)),
             header_line: skipped + table.rows[top].line + 1,
             is_comment: table.raw(rows.last()?).starts_with(b"#"),
+            is_expected: table.syntax.ruled && list::is_plain_title(table, rows),
             lines: rows.iter().map(|row| list::title_words(table.raw(row))).collect(),
         })
     }
@@ -192,11 +222,14 @@ impl Numbers {
         let (has_point, has_comma) = (own.contains(&Style::Point), own.contains(&Style::Comma));
         let proven = match (has_point, has_comma) {
             (true, false) => Style::Point,
-            // Between commas, a column of `"1,5"` may be lists in a file of decimal points.
-            (false, true) if delimiter != Mark::COMMA => Style::Comma,
+            (false, true) => Style::Comma,
             _ => Style::Unknown,
         };
-        let shared = if has_point || has_comma { proven } else { settled.style_with(delimiter) };
+        let shared = match if has_point || has_comma { proven } else { settled.style_with(delimiter) } {
+            // Between commas, a column of `"1,5"` may be lists in a file of decimal points. It only raises a doubt.
+            Style::Comma if delimiter == Mark::COMMA => Style::Unknown,
+            style => style,
+        };
         Self {
             styles: own.into_iter().map(|style| if style == Style::Unknown { shared } else { style }).collect(),
             proven,

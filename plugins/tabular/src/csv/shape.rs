@@ -64,6 +64,11 @@ impl Shape<'_> {
                 format!("the file ends before the row's `{}`", layout.names[row.len() - 1]),
                 "otherwise complete the row",
             ),
+            None if overflows && layout.header.is_none() && !layout.syntax.ruled => Fault::skippable(
+                self.counted(row),
+                "quote the values that hold the delimiter, set `source.delimiter: none` if there is one column, set \
+                 `source.allow_long_rows: true` if this file has more columns at its end than the first one",
+            ),
             None if overflows => Fault::skippable(
                 self.counted(row),
                 "quote the values that hold the delimiter, set `source.delimiter` or `source.skip_rows` if the header \
@@ -98,6 +103,12 @@ impl Shape<'_> {
     }
 
     fn short_fault(&self, row: &Row) -> Fault {
+        if self.table.raw(row).starts_with(b"---") && list::is_rule(self.table.raw(row)) {
+            return Fault::skippable(
+                "the line is a rule, and not a row",
+                "set `source.comment: \"---\"`, with `source.footer_rows: 1` if the last line counts the rows",
+            );
+        }
         let cure = "set `source.allow_short_rows: true` if the missing fields are the last ones and mean NULL, or \
                     `source.footer_rows` if it is a note at the end";
         if self.ends_file(row) {

@@ -104,6 +104,8 @@ pub(super) struct Syntax {
     pub comment: Mark,
     /// A quoted blank is a value, so a row that has one is not empty.
     pub keeps_quoted_blanks: bool,
+    /// An empty line is a row, as in a COPY of one column.
+    pub keeps_empty_lines: bool,
     /// It is a printed list, whose ruled lines are no rows.
     pub ruled: bool,
 }

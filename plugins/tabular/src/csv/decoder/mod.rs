@@ -47,6 +47,8 @@ pub(super) struct Decoder {
     line: u64,
     /// The line of the last row so far, if it starts with a word such as `Total`.
     total: Option<u64>,
+    /// In a list, the line of the last row or header so far.
+    last_listed: Option<u64>,
     /// The decimal separator of the earlier files with this delimiter.
     earlier_style: Style,
     done: bool,
@@ -72,7 +74,7 @@ impl Decoder {
         let Some(layout) = Layout::read(&mut input, &settings, settled).map_err(named)? else { return Ok(None) };
         check_kinship(ctx, file, &layout, knowledge, &settings)?;
         if let Some(title) = &layout.title
-            && !layout.syntax.ruled
+            && !title.is_expected
         {
             ctx.warn_as(
                 codes::TITLE,
@@ -101,6 +103,7 @@ impl Decoder {
             layout,
             columns,
             total: None,
+            last_listed: None,
             done: false,
             ready: VecDeque::new(),
             lines: None,
@@ -132,6 +135,9 @@ impl Decoder {
         let (taken, waiting) = table.rows.split_at(table.rows.len().saturating_sub(self.settings.footer_rows));
         let (end, lines) = waiting.first().map_or((table.end, table.lines), |row| (row.bytes.start, row.line));
         let is_utf8 = simdutf8::basic::from_utf8(&text[..end]).is_ok();
+        if self.layout.syntax.ruled {
+            self.refuse_another_list(&table, taken)?;
+        }
         let shape = Shape { table: &table, layout: &self.layout, settings: &self.settings, is_utf8 };
 
         let (mut rows, mut faults) = (Vec::with_capacity(taken.len()), Vec::new());
@@ -176,7 +182,7 @@ impl Decoder {
         let text = table.raw(row);
         if syntax.ruled {
             let is_title = |title: &Title| title.lines.contains(&list::title_words(text));
-            return header.as_deref() == Some(text)
+            return header.as_deref().is_some_and(|header| list::is_repeat(text, header))
                 || (row.len() != self.layout.required && title.iter().any(is_title));
         }
         let is_header = self.columns.len() > 1 && header.as_deref() == Some(text);
@@ -185,6 +191,23 @@ impl Decoder {
             self.ctx.warn_as(codes::REPEATED_HEADER, message);
         }
         is_header
+    }
+
+    /// Stops at the header of a second list, whose rows do not belong under the first one's names.
+    fn refuse_another_list(&mut self, table: &Table, rows: &[Row]) -> Result<()> {
+        for row in rows.iter().filter(|row| list::has_columns(table, row)) {
+            let line = self.line + row.line;
+            let distance = self.last_listed.replace(line).map_or(0, |last| line - last);
+            if list::starts_another(table, row, distance) && !self.is_frame(table, row) {
+                let cure = format!(
+                    "set `source.skip_rows: {}` to read the second, or `source.footer_rows` to the number of lines \
+                     below the first, without rules and empty ones, to read that",
+                    line - 1
+                );
+                return Err(ambiguous("the list", "a second one starts here", cure).at(self.origin(row)));
+            }
+        }
+        Ok(())
     }
 
     /// Stops at a row that has two readings. Skipping it would not do, since the doubt is about the whole file.
