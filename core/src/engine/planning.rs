@@ -82,7 +82,6 @@ impl Engine {
             thresholds.floor = progress.floor;
             thresholds.remember = Remember::NextWindow;
         }
-        let keys = self.config.write.match_keys.iter();
         let later_run_wins = !self.uses_watermark() || load.current_rows == Some(true);
         let request = PlanRequest {
             tracking,
@@ -92,7 +91,7 @@ impl Engine {
             whole_files: self.numbers_rows,
             stepping: false,
             preset: load.cdc.as_ref().and_then(|cdc| cdc.preset.clone()),
-            keys: keys.filter_map(|key| self.config.transform.source_of(key)).map(str::to_owned).collect(),
+            keys: self.config.transform.spelled_into(&self.config.write.match_keys)?,
             settled: progress.settled.clone(),
             columns: None,
             files_in_order: matches!(self.write, Write::Merge(_)) && later_run_wins,
@@ -199,6 +198,7 @@ impl Engine {
         rules.start_from(&fingerprinted(&rules.target, &demand.remembered));
 
         let watermark = demand.request.window.as_ref().zip(column).map(|(window, column)| WatermarkSpec {
+            orders_changes: matches!(self.write, Write::Merge(_)),
             window: Window {
                 after: window.after.max(demand.thresholds.floor),
                 through: demand.step_end.or(window.through),

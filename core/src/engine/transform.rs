@@ -66,6 +66,12 @@ impl Sql {
         self.reads.iter().any(|name| same_name(name, column))
     }
 
+    /// Whether it can be given `column` as text. It cannot if it calculates with it.
+    fn takes_as_text(&mut self, column: &str) -> Result<bool> {
+        let sample = RecordBatch::try_from_iter([(column, Arc::new(StringArray::from(vec!["4.10"])) as ArrayRef)])?;
+        Ok(self.evaluate(&sample, &Origin { rows: &[0], ..Origin::default() }).is_ok())
+    }
+
     /// A column or a struct's field that it reads and `schema` lacks.
     pub fn absent_from(&self, schema: &Schema) -> Option<String> {
         let absent = |path: &Vec<String>| Some(path[..=first_absent(schema.fields(), path)?].join("."));
@@ -243,6 +249,29 @@ impl Transform {
         let listed = |names: &[String]| names.iter().any(|listed| same_name(listed, name));
         let kept = (self.select.is_empty() || listed(&self.select)) && !listed(&self.drop);
         (kept && !self.derives(column)).then_some(name)
+    }
+
+    /// The source columns whose text makes up the output columns `keys`, through `rename` and any chain of `derive`.
+    /// A column that an expression calculates with is a number to the key, so its spelling does not count.
+    pub(crate) fn spelled_into(&self, keys: &[String]) -> Result<Vec<String>> {
+        let old_name = |key: &String| {
+            let renamed = self.rename.iter().find(|(_, new)| same_name(new, key));
+            renamed.map_or(key, |(old, _)| old).clone()
+        };
+        let mut columns: Vec<_> = keys.iter().map(old_name).collect();
+        for (name, sql) in self.derive.iter().rev() {
+            if !columns.iter().any(|column| same_name(column, name)) {
+                continue;
+            }
+            columns.retain(|column| !same_name(column, name));
+            let mut sql = Sql::new(&format!("transform.derive.{name}"), sql)?;
+            for column in sql.reads.clone() {
+                if sql.takes_as_text(&column)? {
+                    columns.push(column);
+                }
+            }
+        }
+        Ok(columns)
     }
 
     /// The source column whose values an output column has unchanged.

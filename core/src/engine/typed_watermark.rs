@@ -13,7 +13,7 @@ use crate::source::EXPRESSION_COLUMN;
 use crate::state::REDEFINE_HINT;
 use crate::types::text::excerpt;
 use crate::types::{self, Converter};
-use crate::watermark::{Mark, WatermarkCodec, Window, infer_type};
+use crate::watermark::{Mark, Usage, WatermarkCodec, Window, infer_type};
 use crate::{Context, Error, Result, codes};
 
 /// How a pipeline's watermark is read.
@@ -23,6 +23,8 @@ pub(crate) struct WatermarkSpec {
     /// The type that the column is meant to have, if the config or the source's plan says so. It has one field or none.
     #[serde(with = "crate::state::fields")]
     pub intended: Fields,
+    /// Whether it tells which change to a key is the latest.
+    pub orders_changes: bool,
 }
 
 /// A column of watermarks.
@@ -126,6 +128,15 @@ impl<'a> TypedWatermark<'a> {
             _ => raw.clone(),
         };
         let in_context = |error: Error| error.at(format!("the watermark `{name}`"));
+        if self.plugins.codec.is_none() {
+            let usage = Usage {
+                load: self.load,
+                orders_changes: self.spec.orders_changes,
+                source_evaluates: self.plugins.source.evaluates_expression(),
+                is_path: types::position(batch.schema_ref().fields(), name).is_none(),
+            };
+            usage.check_fractions(values.as_ref()).map_err(in_context)?;
+        }
         let codec = self.codec(intended.unwrap_or(values.data_type())).map_err(in_context)?;
         if self.load.watermark_format.is_some() && values.data_type().is_temporal() {
             ctx.warn_as(

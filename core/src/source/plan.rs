@@ -76,8 +76,8 @@ pub struct PlanRequest {
     pub stepping: bool,
     /// The `cdc.preset` in use.
     pub preset: Option<String>,
-    /// The source's columns that a merge matches rows by, as far as the config names them. A source that infers types
-    /// must not give two different texts of one of these the same value.
+    /// The source's columns that a merge matches rows by or derives its keys from, as far as the config names them. A
+    /// source that infers types must not give two different texts of one of these the same value.
     pub keys: Vec<String>,
     /// If set, only these columns are wanted. Leaving out the others is an optimisation, and is done through
     /// [`Plan::schema`] and what the splits say.

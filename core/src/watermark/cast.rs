@@ -76,14 +76,15 @@ pub(super) fn decimal(text: &str) -> Option<i128> {
     (value <= MOST_DECIMAL).then_some(if number.starts_with('-') { -value } else { value })
 }
 
-/// Whether a number that [`long`] or [`decimal`] reads is not whole.
-pub(super) fn has_fraction(text: &str) -> bool {
+/// How many digits a number that [`long`] or [`decimal`] reads has after its point, without the zeros at its end.
+pub(super) fn fraction_digits(text: &str) -> usize {
     let text = trim(text);
     let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let point = (whole.len() as i64).saturating_add(exponent.parse().unwrap_or(0));
-    let mut after_point = whole.bytes().chain(fraction.bytes()).skip(point.try_into().unwrap_or(0));
-    after_point.any(|digit| matches!(digit, b'1'..=b'9'))
+    let places = (1_i64..).zip(whole.bytes().chain(fraction.bytes()));
+    let last = places.filter(|(_, digit)| matches!(digit, b'1'..=b'9')).last();
+    last.map_or(0, |(place, _)| place.saturating_sub(point).try_into().unwrap_or(0))
 }
 
 /// Whether `text` starts with a year, a month and a day. A cast takes a lone year too, which any number looks like.

@@ -5,7 +5,7 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{self as types, DataType, TimeUnit};
 
-use super::Mark;
+use super::{Mark, fraction};
 use crate::types::unit_nanos;
 use crate::{Error, Result};
 
@@ -46,12 +46,18 @@ impl Kind {
     }
 }
 
+/// Whether values of this type can have a fraction.
+pub(super) fn is_inexact(data_type: &DataType) -> bool {
+    data_type.is_floating() || matches!(Kind::of(data_type), Kind::Number { scale: 1.. })
+}
+
 /// The error for a column that no built-in codec reads.
 pub(super) fn unusable(data_type: &DataType) -> Error {
-    let inexact = data_type.is_floating() || matches!(Kind::of(data_type), Kind::Number { .. });
-    if inexact {
-        Error::data(format!("the watermark is {data_type}, and a number with a fraction cannot be one"))
-            .with_hint("make it whole with `watermark_expression`, like `CAST(amount * 1000 AS BIGINT)`")
+    if is_inexact(data_type) {
+        let whole = fraction::multiplied("amount", fraction::digits_to_keep(data_type, 0));
+        Error::data(format!("the watermark is {data_type}, and a number with a fraction cannot be one")).with_hint(
+            format!("make it whole with `watermark_expression` in place of `watermark_column`, like `{whole}`"),
+        )
     } else {
         Error::data(format!("the watermark is {data_type}, which is not a timestamp, date, whole number or text"))
             .with_hint("choose another `watermark_column`, or compute a value with `watermark_expression`")

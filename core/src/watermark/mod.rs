@@ -3,6 +3,7 @@
 mod calendar;
 mod cast;
 mod column;
+mod fraction;
 mod guess;
 mod number;
 mod pattern;
@@ -17,6 +18,7 @@ use std::time::SystemTime;
 use arrow::array::{Array, Decimal128Array};
 use arrow::datatypes::DataType;
 
+pub(crate) use fraction::Usage;
 pub use window::Window;
 
 use self::column::Kind;
@@ -69,17 +71,11 @@ pub struct CodecOptions {
     pub format: Option<String>,
     /// `watermark_timezone`. `None` is UTC.
     pub timezone: Option<String>,
-    /// Rows at the mark are read again, so values that differ may share a mark without one being lost.
-    pub(crate) rereads_ties: bool,
 }
 
 impl CodecOptions {
     pub(crate) fn of(load: &Load) -> Self {
-        Self {
-            format: load.watermark_format.clone(),
-            timezone: load.watermark_timezone.clone(),
-            rereads_ties: load.watermark_inclusive || load.watermark_lookback.is_some(),
-        }
+        Self { format: load.watermark_format.clone(), timezone: load.watermark_timezone.clone() }
     }
 }
 

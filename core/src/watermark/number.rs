@@ -1,6 +1,5 @@
 //! The `int`, `long` and `decimal` codecs.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, Decimal128Array};
@@ -42,7 +41,7 @@ impl Whole {
             .with_hint("set `watermark_type` to `timestamp` or `date`, or remove the format"));
         }
         Zone::configured(options.timezone.as_deref())?;
-        Ok(Arc::new(Numbers { whole: self, rereads_ties: options.rereads_ties }))
+        Ok(Arc::new(self))
     }
 
     fn cast(self, text: &str) -> Option<Mark> {
@@ -54,48 +53,19 @@ impl Whole {
     }
 }
 
-struct Numbers {
-    whole: Whole,
-    rereads_ties: bool,
-}
-
-impl Numbers {
-    /// A cast drops a fraction. A later row could then tie with the mark, and be taken for one that is loaded.
-    fn decode_text(&self, column: &dyn Array) -> Result<Decimal128Array> {
-        let inexact = OnceCell::new();
-        let marks = column::map_text(column, |text| {
-            let mark = self.whole.cast(text)?;
-            if !self.rereads_ties && cast::has_fraction(text) {
-                inexact.get_or_init(|| text.trim().chars().take(80).collect::<String>());
-            }
-            Some(mark)
-        })?;
-        let Some(text) = inexact.get() else { return Ok(marks) };
-        let name = self.whole.name();
-        Err(Error::data(format!(
-            "{text:?} has a fraction, which `watermark_type: {name}` drops, so later rows could be lost"
-        ))
-        .with_hint(
-            "make it whole with `watermark_expression`, like `CAST(CAST(ts AS DECIMAL(28,6)) * 1000000 AS BIGINT)`; \
-             or, if the fraction need not order the changes to a key, set `load.watermark_inclusive: true`",
-        ))
-    }
-}
-
-impl WatermarkCodec for Numbers {
+impl WatermarkCodec for Whole {
     fn decode(&self, column: &dyn Array) -> Result<Decimal128Array> {
         let data_type = column.data_type();
         match Kind::of(data_type) {
             Kind::Null => column::all_null(column),
-            Kind::Text => self.decode_text(column),
+            Kind::Text => column::map_text(column, |text| self.cast(text)),
             Kind::Number { scale: scale @ ..=0 } => {
                 column::map_stored(column, |stored| whole_value(stored, scale).filter(in_range))
             }
-            Kind::Time { .. } => Err(Error::data(format!(
-                "the watermark is {data_type}, but `watermark_type` is `{}`",
-                self.whole.name()
-            ))
-            .with_hint("set `watermark_type` to `timestamp` or `date`, or remove it")),
+            Kind::Time { .. } => {
+                Err(Error::data(format!("the watermark is {data_type}, but `watermark_type` is `{}`", self.name()))
+                    .with_hint("set `watermark_type` to `timestamp` or `date`, or remove it"))
+            }
             Kind::Number { .. } | Kind::Other => Err(column::unusable(data_type)),
         }
     }
@@ -106,7 +76,7 @@ impl WatermarkCodec for Numbers {
 
     fn parse(&self, text: &str) -> Result<Mark> {
         text.trim().replace('_', "").parse().ok().filter(in_range).ok_or_else(|| {
-            Error::config(format!("`{text}` is not a watermark of type `{}`", self.whole.name()))
+            Error::config(format!("`{text}` is not a watermark of type `{}`", self.name()))
                 .with_hint("write a whole number of at most 38 digits, like 1000")
         })
     }

@@ -42,8 +42,7 @@ pub struct Window {
 impl Window {
     /// The codec for a watermark that arrives as `data_type`: the configured one, or else the inferred one.
     pub fn codec(&self, data_type: &DataType) -> Result<Arc<dyn WatermarkCodec>> {
-        // Refusing a fraction is left to the engine, which decodes every row itself.
-        let options = CodecOptions { format: self.format.clone(), timezone: self.timezone.clone(), rereads_ties: true };
+        let options = CodecOptions { format: self.format.clone(), timezone: self.timezone.clone() };
         registry::codec(self.type_name(data_type)?, &options)
     }
 

@@ -3,8 +3,11 @@
 
 mod csv;
 mod csv_later_files;
+mod derived_keys;
+mod fractions;
 mod json;
 mod mainframe;
+mod mixed_encodings;
 mod text;
 
 use serde_json::Value;

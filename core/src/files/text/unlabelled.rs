@@ -14,10 +14,12 @@ use crate::files::FileReader;
 const PIECE_BYTES: u64 = 256 << 10;
 /// The marks of Windows-1252 that follow a word: `…‘’“”–—™`, the no-break space, and `«®°´»`.
 const MARKS: &[u8] = b"\x85\x91\x92\x93\x94\x96\x97\x99\xA0\xAB\xAE\xB0\xB4\xBB";
+/// What ends a line, or commonly a field.
+const SEPARATORS: &[u8] = b"\n\r\t,;|";
 
 pub(super) struct Unlabelled {
     input: FileReader,
-    /// The end of the last piece, if that may be the start of a character.
+    /// The end of the last piece, if that may be the start of a field.
     carried: Vec<u8>,
     ready: Cursor<Vec<u8>>,
     lines: Lines,
@@ -45,10 +47,7 @@ impl Unlabelled {
         let mut piece = std::mem::take(&mut self.carried);
         let is_last = (self.input.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)? as u64) < PIECE_BYTES;
         if !is_last {
-            // The last character waits, with the byte before it, which `is_accident` looks at.
-            let tail = piece.len() - 4;
-            let start = piece[tail..].iter().rposition(|byte| *byte >= 0xC0).map_or(piece.len(), |at| tail + at);
-            self.carried = piece.split_off(start - usize::from(piece[start - 1].is_ascii()));
+            self.carried = piece.split_off(unfinished_from(&piece));
         }
         self.look_for_signs(&piece, is_last);
         self.lines = self.lines.after(&piece);
@@ -69,7 +68,7 @@ impl Unlabelled {
             return;
         }
         if self.utf8_line.is_none() {
-            self.utf8_line = first_utf8_character(piece).map(line_at);
+            self.utf8_line = first_utf8_field(piece).map(line_at);
         }
         // UTF-8 that ends inside a character is still being written, which its reader reports.
         let is_cut = is_last && std::str::from_utf8(&piece[valid..]).is_err_and(|error| error.error_len().is_none());
@@ -99,18 +98,45 @@ impl Read for Unlabelled {
     }
 }
 
-/// Where the first character of several bytes is that can only be meant as UTF-8.
-fn first_utf8_character(piece: &[u8]) -> Option<usize> {
+/// Where the end of `piece` starts that cannot be judged without what follows: its last field, or of one endless field
+/// the last character, with the byte before it, which `is_accident` looks at.
+fn unfinished_from(piece: &[u8]) -> usize {
+    if let Some(at) = piece.iter().rposition(|byte| SEPARATORS.contains(byte)) {
+        return at + 1;
+    }
+    let tail = piece.len() - 4;
+    let start = piece[tail..].iter().rposition(|byte| *byte >= 0xC0).map_or(piece.len(), |at| tail + at);
+    start - usize::from(piece[start - 1].is_ascii())
+}
+
+/// Where the first field is that has a character of several bytes which can only be meant as UTF-8.
+fn first_utf8_field(piece: &[u8]) -> Option<usize> {
     let mut start = 0;
-    for chunk in piece.utf8_chunks() {
-        let wide = chunk.valid().char_indices().filter(|(_, character)| !character.is_ascii());
-        let mut places = wide.map(|(at, character)| (start + at, character.len_utf8()));
-        if let Some((at, _)) = places.find(|&(at, length)| !is_accident(&piece[..at], &piece[at..at + length])) {
-            return Some(at);
+    for field in piece.split(|byte| SEPARATORS.contains(byte)) {
+        if !field.is_ascii() && has_utf8(field) {
+            return Some(start);
         }
-        start += chunk.valid().len() + chunk.invalid().len();
+        start += field.len() + 1;
     }
     None
+}
+
+fn has_utf8(field: &[u8]) -> bool {
+    field.utf8_chunks().any(|chunk| {
+        let text = chunk.valid();
+        let is_whole_field = text.len() == field.len();
+        let mut wide = text.char_indices().filter(|(_, character)| !character.is_ascii());
+        wide.any(|(at, character)| {
+            let (before, rest) = text.as_bytes().split_at(at);
+            (is_whole_field && is_latin_letter(character)) || !is_accident(before, &rest[..character.len_utf8()])
+        })
+    })
+}
+
+/// The letters of European languages, Turkish and Vietnamese that `is_accident` could take for two characters, as in
+/// `KOŠICE`. They are far likelier than the accident, unless their own field has a byte that is not UTF-8.
+fn is_latin_letter(character: char) -> bool {
+    matches!(character, 'Ā'..='ſ' | 'Ơ' | 'ư' | 'ș')
 }
 
 /// Whether Windows-1252 spells this valid UTF-8 by chance, with a word's last letter and marks: `Gruß“`, `CAFÉ’S`.

@@ -136,12 +136,9 @@ fn bad_options_are_refused_with_the_cure() {
 }
 
 #[test]
-fn text_with_a_fraction_is_refused_unless_ties_are_read_again() {
-    let strict = crate::registry::codec("decimal", &Default::default()).unwrap();
-    for text in ["1.5", "-0.001", "15e-1", "1.25e1", "1e-9"] {
-        let error = strict.decode(&StringArray::from(vec!["1", text])).unwrap_err();
-        assert!(error.message().contains(text) && error.hint().unwrap().contains("watermark_inclusive"), "{error}");
-    }
+fn only_digits_that_a_cast_would_drop_are_a_fraction() {
+    let texts = ["1.5", "-0.001", "15e-1", "1.25e1", "1e-9", " 1.000000100 ", "12.00", "-1.5e3", "150e-1", "0e-9"];
+    assert_eq!(texts.map(crate::watermark::cast::fraction_digits), [1, 3, 1, 1, 9, 7, 0, 0, 0, 0]);
     let whole = StringArray::from(vec!["12.00", "-1.5e3", "150e-1", "n.a"]);
-    assert_eq!(marks(&strict, &whole), ["12", "-1500", "15", "null"]);
+    assert_eq!(marks(&codec("decimal", None, "UTC"), &whole), ["12", "-1500", "15", "null"]);
 }

@@ -12,10 +12,7 @@ use super::{CodecOptions, WatermarkCodec};
 use crate::{Result, registry};
 
 fn try_codec(name: &str, format: Option<&str>, zone: &str) -> Result<Arc<dyn WatermarkCodec>> {
-    registry::codec(
-        name,
-        &CodecOptions { format: format.map(Into::into), timezone: Some(zone.into()), rereads_ties: true },
-    )
+    registry::codec(name, &CodecOptions { format: format.map(Into::into), timezone: Some(zone.into()) })
 }
 
 fn codec(name: &str, format: Option<&str>, zone: &str) -> Arc<dyn WatermarkCodec> {

@@ -279,13 +279,14 @@ impl<'a> Statement<'a> {
             let (raw, buffer, mut left) = (self.raw(), self.part.as_mut_ptr().cast(), UNWRITTEN);
             // SAFETY: the buffer is aligned, and has the length that is given.
             let returned = unsafe { sys::SQLGetData(raw, number, wire.c_type(), buffer, length as isize, &mut left) };
-            self.check(returned)?;
-            if returned == SqlReturn::NO_DATA {
-                return Ok(true);
+            let has_data = self.check_strictly(outcome(returned))?;
+            if has_data {
+                check_written(left)?;
             }
-            check_written(left)?;
-            if left == sys::NULL_DATA {
-                return Ok(false);
+            if !has_data || left == sys::NULL_DATA {
+                check_not_begun(number, out.len() - start)?;
+                // Some drivers have no data for an empty value.
+                return Ok(!has_data);
             }
             // The bytes that were left before this call, if the driver knows.
             let left = wire.fixed_size().or(usize::try_from(left).ok());
@@ -323,6 +324,17 @@ impl<'a> Statement<'a> {
         }
         Ok(rows)
     }
+}
+
+/// Fails if a driver has nothing more of a value of which it gave `received` bytes, and said that more remained.
+fn check_not_begun(number: u16, received: usize) -> Result<()> {
+    if received == 0 {
+        return Ok(());
+    }
+    Err(Error::io(format!(
+        "the ODBC driver ended a value in column {number} after {received} bytes, though it had more"
+    ))
+    .with_hint("run again; if it recurs, update the driver, or leave the column out with a `query`"))
 }
 
 impl Drop for Statement<'_> {
