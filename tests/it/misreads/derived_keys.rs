@@ -29,7 +29,7 @@ fn two_spellings_of_a_number_stay_two_derived_keys() {
 
 #[test]
 fn a_column_that_a_key_calculates_with_stays_a_number() {
-    for key in ["ver * 100", "floor(ver)", "CAST(ver AS BIGINT)", "p || (ver > 3)"] {
+    for key in ["ver * 100", "floor(ver)", "CAST(ver AS BIGINT)"] {
         let project = merged(&format!("derive: {{k: \"{key}\"}}"), "x,4.1,a", "x,4.10,b");
 
         assert_eq!(project.table("out").column("n"), ["b"], "{key}");

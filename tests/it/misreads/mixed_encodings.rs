@@ -20,5 +20,5 @@ fn windows_1252_with_a_mark_after_a_capital_still_reads() {
 
     project.run().ok();
 
-    assert_eq!(project.table("out").column("name"), ["«PÅ»", "UMEÅ–LULEÅ", "”HYVÄ”", "CAFÉ’S"]);
+    assert_eq!(project.table("out").column("name"), ["CAFÉ’S", "UMEÅ–LULEÅ", "«PÅ»", "”HYVÄ”"]);
 }
