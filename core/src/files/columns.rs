@@ -4,11 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
-use arrow::datatypes::{Field, Schema};
+use arrow::compute::is_null;
+use arrow::compute::kernels::zip::zip;
+use arrow::datatypes::{Field, FieldRef, Schema};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Result, codes, types};
+use crate::types::Converter;
+use crate::{Context, Error, Result, codes, types};
 
 /// The columns that the folders of one file give its rows, as Hive, Spark and DuckDB write them: `day=2026-03-01/`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,13 +80,27 @@ impl FolderColumns {
             let filled: ArrayRef = match own.as_string_opt::<i32>() {
                 Some(text) => Arc::new(text.iter().map(|own| own.or(value)).collect::<StringArray>()),
                 None if own.logical_null_count() == own.len() => Arc::new(constant()),
-                None => continue,
+                None if own.null_count() == 0 => continue,
+                None => fill(&fields[index], own, Arc::new(constant()))?,
             };
             fields[index] = Arc::new(Field::new(fields[index].name(), filled.data_type().clone(), true));
             columns[index] = filled;
         }
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+    }
+}
+
+/// `own` with a folder's value, which is `text`, in place of its NULLs.
+fn fill(field: &FieldRef, own: &ArrayRef, text: ArrayRef) -> Result<ArrayRef> {
+    let mut converter = Converter::new(&vec![field.clone()].into());
+    match converter.column(&text, own.data_type(), field.name())? {
+        (values, None) => Ok(zip(&is_null(own)?, &values, own)?),
+        (_, Some(_)) => {
+            let (name, kind) = (field.name(), types::sql_name(own.data_type()));
+            Err(Error::data(format!("`{name}` is {kind} in the file, and its folder's value is not"))
+                .with_hint("declare it as `string` under `source.columns`"))
+        }
     }
 }
 

@@ -96,6 +96,17 @@ fn folders_become_columns_or_a_warning_says_that_they_do_not() {
     }
 }
 
+#[test]
+fn a_folder_fills_the_gaps_in_a_column_of_numbers() {
+    let project = project("csv", "folder_columns: true", "d=1/p.csv", "d,x\n1,1\n,2\n");
+    project.run().ok();
+    assert_rows(&project, json!([{"d": 1, "x": 1}, {"d": 1, "x": 2}]));
+
+    project.write("in/d=other/p.csv", "d,x\n1,3\n,4\n");
+
+    project.run().fails(1, &["its folder's value is not", "`source.columns`"]);
+}
+
 fn by_watermark(keys: &str) -> String {
     format!(
         "source: {{type: jsonfile, path: in}}\nload: {{mode: incremental_watermark, {keys}}}\ntarget: {{path: out}}\n"
