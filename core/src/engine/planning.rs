@@ -91,7 +91,7 @@ impl Engine {
             whole_files: self.numbers_rows,
             stepping: false,
             preset: load.cdc.as_ref().and_then(|cdc| cdc.preset.clone()),
-            keys: self.config.transform.spelled_into(&self.config.write.match_keys)?,
+            keys: self.spelled_keys(progress)?,
             settled: progress.settled.clone(),
             columns: None,
             files_in_order: matches!(self.write, Write::Merge(_)) && later_run_wins,
@@ -130,6 +130,18 @@ impl Engine {
         let mut demand = self.demand(&start, everything, now)?;
         demand.thresholds.remember = Remember::Nothing;
         Ok(demand)
+    }
+
+    /// The source's columns whose spelling tells keys apart. One that earlier runs read as a fraction stays one, or the
+    /// keys that are derived from it would no longer match the target's.
+    fn spelled_keys(&self, progress: &Progress) -> Result<Vec<String>> {
+        let mut columns = self.config.transform.spelled_into(&self.config.write.match_keys)?;
+        for field in &progress.unwritten {
+            if field.data_type().is_numeric() && !field.data_type().is_integer() {
+                columns.retain(|column| !types::same_name(column, field.name()));
+            }
+        }
+        Ok(columns)
     }
 
     /// The pipeline's watermark, without bounds.

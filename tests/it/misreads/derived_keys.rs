@@ -36,3 +36,19 @@ fn a_column_that_a_key_calculates_with_stays_a_number() {
         assert_eq!(project.table("out").column("ver"), [4.1], "{key}");
     }
 }
+
+#[test]
+fn keys_that_were_derived_from_a_number_still_match() {
+    let project = Project::with_pipeline(
+        "source: {type: csv, path: in}\nload: {mode: incremental_files}\ntarget: {path: out}\n\
+         write: {match_keys: k}\ntransform: {derive: {k: \"concat(p, ver)\"}, drop: [ver]}",
+    );
+    project.write("in/a.csv", "p,ver,n\nx,4.10,a\n");
+    project.run_with(&["--set", "source.columns.ver=double"]).ok();
+    project.write("in/b.csv", "p,ver,n\nx,4.10,b\n");
+
+    project.run().ok();
+
+    assert_eq!(project.table("out").column("k"), ["x4.1"]);
+    assert_eq!(project.table("out").column("n"), ["b"]);
+}

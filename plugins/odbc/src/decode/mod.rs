@@ -111,8 +111,10 @@ impl<'a> Batcher<'a> {
 
 /// The error for a value of a watermark whose type allows fractions.
 pub(crate) fn fractional(value: &str) -> Error {
-    Error::data(format!("the watermark holds {value}, which is not a whole number of at most 38 digits"))
-        .with_hint("make it whole with `watermark_expression`, like `CAST(amount * 1000 AS BIGINT)`")
+    Error::data(format!("the watermark holds {value}, which is not a whole number of at most 38 digits")).with_hint(
+        "make it whole with `watermark_expression` in place of `watermark_column`, with a zero for each digit that \
+             a fraction can have, like `amount * 1000000`",
+    )
 }
 
 fn warn_of(ctx: &Context, change: Change, name: &str) {
