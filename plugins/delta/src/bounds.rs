@@ -1,15 +1,17 @@
 //! What the log says about the values in each file, made safe to skip files by.
 //!
 //! Other writers cut text to a prefix, cut timestamps to the millisecond, pass decimals through a float, and leave NaN
-//! out of a float's bounds. Each bound is widened to cover that, or else is unknown.
+//! out of a float's bounds. Each bound is widened to cover that, or else is unknown. So are bounds that cannot be right.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use highwater_core::Result;
 use highwater_core::arrow::array::{ArrayRef, AsArray, StringArray, new_null_array};
-use highwater_core::arrow::compute::cast;
+use highwater_core::arrow::compute::kernels::cmp::gt;
+use highwater_core::arrow::compute::{cast, nullif};
 use highwater_core::arrow::datatypes::{DataType, Decimal128Type, TimestampMicrosecondType};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -23,6 +25,10 @@ pub(crate) const OWN_STATS_TAG: &str = "highwater.stats";
 
 /// A 64-bit float keeps this many decimal digits.
 const FLOAT_DIGITS: u8 = 15;
+
+/// From 1677 to 1900, in microseconds. A reader that counts INT96 in nanoseconds, as highwater 0.1 did when it wrote a
+/// checkpoint, wraps the usual stand-ins for "always" and "never" to here: 0001-01-01 to 1754, and 9999-12-31 to 1816.
+const WRAPPED_MICROS: Range<i64> = i64::MIN / 1000..-2_208_988_800_000_000;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,6 +62,12 @@ fn text_at(values: Option<&RawValue>, path: &[String]) -> Option<String> {
 enum End {
     Min,
     Max,
+}
+
+/// For each file, values that none of its own lie beyond. NULL is unknown.
+pub(crate) struct Extremes {
+    pub min: ArrayRef,
+    pub max: ArrayRef,
 }
 
 /// What the log says of one column in each of some files.
@@ -98,14 +110,14 @@ impl<'a> Bounds<'a> {
         Self { files, name, data_type, known }
     }
 
-    /// For each file, a value that none of its own is below. NULL is unknown.
-    pub fn min(&self) -> Result<ArrayRef> {
-        self.at(End::Min)
-    }
-
-    /// For each file, a value that none of its own is above. NULL is unknown.
-    pub fn max(&self) -> Result<ArrayRef> {
-        self.at(End::Max)
+    pub fn extremes(&self) -> Result<Extremes> {
+        let (min, max) = (self.at(End::Min)?, self.at(End::Max)?);
+        if !matches!(self.known, Known::Statistics { .. }) {
+            return Ok(Extremes { min, max });
+        }
+        // Nothing shows which of the two is wrong.
+        let crossed = gt(&min, &max)?;
+        Ok(Extremes { min: unless_wrapped(nullif(&min, &crossed)?), max: unless_wrapped(nullif(&max, &crossed)?) })
     }
 
     pub fn may_hold_nulls(&self) -> Vec<bool> {
@@ -138,6 +150,13 @@ impl<'a> Bounds<'a> {
         });
         widen(texts.collect(), self.data_type, if end == End::Min { -1 } else { 1 })
     }
+}
+
+fn unless_wrapped(bounds: ArrayRef) -> ArrayRef {
+    let Some(times) = bounds.as_primitive_opt::<TimestampMicrosecondType>() else { return bounds };
+    let kept =
+        times.unary_opt::<_, TimestampMicrosecondType>(|micros| (!WRAPPED_MICROS.contains(&micros)).then_some(micros));
+    Arc::new(kept.with_data_type(bounds.data_type().clone()))
 }
 
 /// Text above all that starts with `prefix`. Spark ends a cut maximum with a character that is not always high enough.

@@ -70,7 +70,8 @@ fn ordered_column<'a>(layout: &Layout, window: &'a Window) -> Option<(&'a str, D
 fn skip_by_statistics(layout: &Layout, files: &mut Vec<&DataFile>, window: &Window) -> Result<()> {
     let Some((column, data_type)) = ordered_column(layout, window) else { return Ok(()) };
     let bounds = Bounds::of(layout, files, column, &data_type);
-    let mut wanted = window.may_overlap(&bounds.min()?, &bounds.max()?).into_iter().zip(bounds.may_hold_nulls());
+    let extremes = bounds.extremes()?;
+    let mut wanted = window.may_overlap(&extremes.min, &extremes.max).into_iter().zip(bounds.may_hold_nulls());
     files.retain(|_| wanted.next().is_none_or(|(overlaps, may_hold_nulls)| overlaps || may_hold_nulls));
     Ok(())
 }
@@ -78,7 +79,7 @@ fn skip_by_statistics(layout: &Layout, files: &mut Vec<&DataFile>, window: &Wind
 /// A watermark that no row of `files` is above, if the log proves one for each of them.
 fn highest_watermark(layout: &Layout, files: &[&DataFile], window: &Window) -> Option<Mark> {
     let (column, data_type) = ordered_column(layout, window)?;
-    let maxima = Bounds::of(layout, files, column, &data_type).max().ok()?;
+    let maxima = Bounds::of(layout, files, column, &data_type).extremes().ok()?.max;
     let highest = max(&window.codec(&data_type).ok()?.decode(&maxima).ok()?)?;
     // A file without a bound may reach above it. So may one with a bound, near a clock change, where a later local
     // time is not always a later instant.

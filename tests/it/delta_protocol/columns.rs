@@ -166,3 +166,89 @@ fn one_setting_stores_every_timestamp_without_a_zone_as_timestamp() {
     project.run_with(&["--set", "target.timestamp_ntz=keep", "--full-refresh"]).ok();
     assert_eq!(project.table("out").columns()[1], "at timestamp_ntz");
 }
+
+#[test]
+fn a_column_with_a_default_that_only_some_files_lack_gives_a_warning_with_a_hint_that_works() {
+    for write in ["", "match_keys: [id]"] {
+        let project = loading("", write);
+        python(
+            &project,
+            r#"
+        notes = {'status': {'CURRENT_DEFAULT': "'new'"}}
+        commit('out', 0, *head({'id': 'long', 'status': 'string'}, features=['allowColumnDefaults'], notes=notes))
+        "#,
+        );
+        project.write_rows("in/a.jsonl", [json!({"id": 1, "status": "old"})]);
+
+        load(&project, [json!({"id": 2})]).ok().says(&["NULL in `status`", "'new'", "coalesce"]);
+
+        project.append("pipeline.yaml", r#"transform: {derive: {status: "coalesce(status, 'new')"}}"#);
+        assert_eq!(project.run_with(&["--full-refresh"]).ok().report()["warnings"], json!([]));
+        assert_eq!(project.table("out").column("status"), ["new", "old"]);
+    }
+}
+
+/// The metadata of each column of `out`.
+fn notes(project: &Project) -> Vec<Value> {
+    let metadata = project.table("out").metadata();
+    let schema: Value = serde_json::from_str(metadata["schemaString"].as_str().unwrap()).unwrap();
+    schema["fields"].as_array().unwrap().iter().map(|field| field["metadata"].clone()).collect()
+}
+
+#[test]
+fn a_struct_that_gains_a_field_keeps_its_lengths_and_declares_the_field() {
+    for flag in ["--allow-existing", "--full-refresh"] {
+        let project = loading("", "");
+        python(
+            &project,
+            "
+        kind = {'type': 'struct', 'fields': [{'name': 'u', 'type': 'string', 'nullable': True, 'metadata': {}}]}
+        commit('out', 0, *head({'s': kind}, notes={'s': {'__CHAR_VARCHAR_TYPE_STRING': 'struct<u:varchar(2)>'}}))
+        ",
+        );
+        project.write_rows("in/a.jsonl", [json!({"s": {"u": "abc", "v:`w": [1]}})]);
+        project.run_with(&[flag]).fails(1, &["`s.u`", "allows 2"]);
+        project.write_rows("in/a.jsonl", [json!({"s": {"u": "ab", "v:`w": [1]}})]);
+
+        project.run_with(&[flag]).ok();
+
+        let declared = "struct<u:varchar(2),`v:``w`:array<bigint>>";
+        assert_eq!(notes(&project), [json!({"__CHAR_VARCHAR_TYPE_STRING": declared})]);
+    }
+}
+
+#[test]
+fn a_refresh_that_changes_a_columns_type_drops_its_length_and_its_default() {
+    let project = loading("", "");
+    python(
+        &project,
+        r#"
+        note = {'CURRENT_DEFAULT': "'x'", '__CHAR_VARCHAR_TYPE_STRING': 'char(1)', 'comment': 'kept'}
+        commit('out', 0, *head({'a': 'string', 'b': 'string'}, features=['allowColumnDefaults'], notes={'a': note, 'b': note}))
+        "#,
+    );
+    let before = notes(&project);
+    project.write_rows("in/a.jsonl", [json!({"a": 5, "b": "y"})]);
+
+    project.run_with(&["--full-refresh"]).ok();
+
+    assert_eq!(notes(&project), [json!({"comment": "kept"}), before[1].clone()]);
+}
+
+#[test]
+fn a_mapped_clustering_column_that_a_refresh_lacks_is_called_by_its_own_name() {
+    let project = loading("", "");
+    python(
+        &project,
+        "
+        notes = {name: {'delta.columnMapping.id': id, 'delta.columnMapping.physicalName': f'c{id}'} for id, name in enumerate(['id', 'shop'])}
+        features = ['clustering', 'domainMetadata', 'columnMapping']
+        protocol, metadata = head({'id': 'long', 'shop': 'long'}, features=features, notes=notes, properties={'delta.columnMapping.mode': 'name'})
+        protocol['protocol']['minReaderVersion'] = 2
+        commit('out', 0, protocol, metadata, domain('delta.clustering', {'clusteringColumns': [['c1']]}))
+        ",
+    );
+    project.write_rows("in/a.jsonl", [json!({"id": 1})]);
+
+    project.run_with(&["--full-refresh"]).fails(1, &["clustered by `shop`"]);
+}

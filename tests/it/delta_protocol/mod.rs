@@ -2,6 +2,7 @@
 
 mod columns;
 mod features;
+mod first_release;
 mod log;
 mod values;
 

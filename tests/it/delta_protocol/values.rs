@@ -153,6 +153,45 @@ fn a_shredded_variant_in_a_mapped_table_is_read_as_json_and_followed_by_the_feed
     assert_eq!(project.table("audit").column("v"), expected);
 }
 
+/// Copies a table with one variant, whose keys and bytes are given in Python.
+fn copy_variant(keys: &str, value: &str) -> (Project, Outcome) {
+    let project = copying("");
+    let script = format!(
+        "
+        keys = [key.encode() for key in {keys}]
+        names = bytes([1, len(keys), *(len(b''.join(keys[:end])) for end in range(len(keys) + 1))]) + b''.join(keys)
+        _, metadata = head({{'v': 'variant'}})
+        protocol = {{'minReaderVersion': 3, 'minWriterVersion': 7, 'readerFeatures': ['variantType'], 'writerFeatures': ['variantType']}}
+        rows = pa.table({{'v': [{{'metadata': names, 'value': bytes({value})}}]}})
+        commit('in', 0, {{'protocol': protocol}}, metadata, add('in', 'a.parquet', rows))
+        "
+    );
+    python(&project, &script);
+    let outcome = project.run();
+    (project, outcome)
+}
+
+#[test]
+fn a_variant_may_have_an_empty_key_and_keys_in_sparks_order() {
+    for (keys, text) in [("['', 'a']", r#"{"":1,"a":2}"#), ("['😀', 'Ａ']", r#"{"😀":1,"Ａ":2}"#)] {
+        let (project, outcome) = copy_variant(keys, "[2, 2, 0, 1, 0, 2, 4, 12, 1, 12, 2]");
+
+        outcome.ok();
+        assert_eq!(project.table("out").column("v"), [text]);
+    }
+}
+
+#[test]
+fn a_variant_that_cannot_be_read_fails_the_run_without_a_panic() {
+    let cases = [("[44, 255, 255, 255, 127]", "out of range"), ("[80, 1]", "UUID"), ("[2, 1, 7, 0, 1, 0]", "a key")];
+    for (value, words) in cases {
+        let (_project, outcome) = copy_variant("[]", value);
+
+        assert!(!outcome.stderr.contains("panicked"), "{}", outcome.stderr);
+        outcome.fails(1, &["`v`", words]);
+    }
+}
+
 #[test]
 #[ignore = "needs the conformance data"]
 fn sparks_variants_are_read_as_json_also_inside_arrays_structs_and_maps() {

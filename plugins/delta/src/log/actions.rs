@@ -213,6 +213,10 @@ impl Txn {
     pub fn lasting(app_id: impl Into<String>, version: i64) -> Self {
         Self { app_id: app_id.into(), version, last_updated: Some(253_402_214_400_000) }
     }
+
+    pub fn is_dated(&self) -> bool {
+        self.last_updated.is_some()
+    }
 }
 
 /// A `domainMetadata` action: what one feature or application keeps in the log.

@@ -41,6 +41,9 @@ pub(super) async fn read(log: &Location, names: &[String], keep: Keep) -> Result
 fn is_wanted(leaf: &Leaf, keep: Keep) -> bool {
     match &leaf.path[..] {
         [_, field, ..] if field == "partitionValues_parsed" => false,
+        [action, field, ..] if action == "remove" && (field == "path" || field == "deletionVector") => {
+            keep >= Keep::Files
+        }
         [action, ..] => match action.as_str() {
             "metaData" | "protocol" | "txn" | "domainMetadata" | "sidecar" => true,
             "add" => keep >= Keep::Files,

@@ -94,6 +94,14 @@ impl Replay {
         (name, vector)
     }
 
+    /// Whether a checkpoint holds a file and, under another spelling, its tombstone, as highwater 0.1 could write them.
+    /// Only the commits tell which came last.
+    fn is_ambiguous(&self, checkpoint: &Actions) -> bool {
+        let removed: HashMap<_, _> = checkpoint.removes.iter().map(|file| (self.key(file), &file.path)).collect();
+        let is_removed = |file: &DataFile| removed.get(&self.key(file)).is_some_and(|path| **path != file.path);
+        !removed.is_empty() && checkpoint.adds.iter().any(is_removed)
+    }
+
     fn apply(&mut self, actions: Actions, keep: Keep) {
         self.protocol = actions.protocol.or(self.protocol.take());
         self.metadata = actions.metadata.or(self.metadata.take());
@@ -168,10 +176,15 @@ impl Table {
         let mut replay = Replay::new(self);
         let start = listing.checkpoints.range(..=version).next_back();
         if let Some((&at, files)) = start {
-            match checkpoint::read(&self.log(), files, keep).await? {
-                Some(actions) => replay.apply(actions, keep),
-                None => return Ok(Err(at)),
+            let Some(actions) = checkpoint::read(&self.log(), files, keep).await? else { return Ok(Err(at)) };
+            if replay.is_ambiguous(&actions) {
+                let mut earlier = self.list_from(0).await?;
+                earlier.checkpoints.retain(|&other, _| other < at);
+                if let Ok(snapshot) = Box::pin(self.replay(&earlier, version, keep)).await? {
+                    return Ok(Ok(snapshot));
+                }
             }
+            replay.apply(actions, keep);
         }
         let checkpoint = start.map(|(at, _)| *at);
         let mut commits = self.commits(checkpoint.map_or(0, |at| at + 1)..=version);

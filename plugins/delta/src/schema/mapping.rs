@@ -81,12 +81,15 @@ impl Layout {
         self.route(self.columns(), path)
     }
 
-    /// Whether these physical names lead to a column, or to a field inside structs.
-    pub(crate) fn has_physical_path(&self, path: &[String]) -> bool {
-        let found = path.iter().try_fold(self.columns(), |columns, name| {
-            Some(columns.iter().find(|column| same_name(self.physical_name(column), name))?.kind.fields())
-        });
-        found.is_some()
+    /// The dotted path of the column, or the field inside structs, that these physical names lead to.
+    pub(crate) fn logical_path(&self, physical: &[String]) -> Option<String> {
+        let (mut columns, mut names) = (self.columns(), Vec::new());
+        for name in physical {
+            let column = columns.iter().find(|column| same_name(self.physical_name(column), name))?;
+            names.push(column.name.as_str());
+            columns = column.kind.fields();
+        }
+        Some(names.join("."))
     }
 
     fn route(&self, columns: &[Column], path: &str) -> Option<Vec<String>> {

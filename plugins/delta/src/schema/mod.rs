@@ -18,6 +18,9 @@ use crate::log::Metadata;
 
 pub(crate) const VARIANT: &str = "variant";
 
+/// The key of the SQL of a column's default in its metadata.
+pub(crate) const CURRENT_DEFAULT: &str = "CURRENT_DEFAULT";
+
 /// A column, or a field of a struct.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Column {
@@ -241,7 +244,7 @@ impl Layout {
     /// The SQL of each column's default, where that is not NULL.
     pub(crate) fn defaults(&self) -> BTreeMap<String, String> {
         let default = |column: &Column| {
-            let sql = column.metadata.get("CURRENT_DEFAULT")?.as_str()?.trim();
+            let sql = column.metadata.get(CURRENT_DEFAULT)?.as_str()?.trim();
             if sql.eq_ignore_ascii_case("null") { None } else { Some((column.name.clone(), sql.to_owned())) }
         };
         self.columns().iter().filter_map(default).collect()

@@ -1,5 +1,7 @@
 //! Warnings about a table that highwater can write, but that is not what was asked for or that others will stumble on.
 
+use std::collections::BTreeSet;
+
 use highwater_core::Context;
 
 use super::DeltaSink;
@@ -59,6 +61,19 @@ impl DeltaSink {
                 self.table.root()
             );
             ctx.warn_as(codes::TIMESTAMP_NTZ_IN_ONELAKE, message);
+        }
+    }
+}
+
+/// Other writers give the default to rows that lack the column. Those of ours have NULL, like rows that say so.
+pub(super) fn warn_of_unused_defaults(ctx: &Context, layout: &Layout, with_nulls: &BTreeSet<String>) {
+    for (name, sql) in layout.defaults() {
+        if with_nulls.iter().any(|other| same_name(other, &name)) {
+            let message = format!(
+                "rows were written with NULL in `{name}`, and not with its default {sql}; if some files or records lack \
+                 the column, fill it with `coalesce` in `transform.derive`"
+            );
+            ctx.warn_as(codes::DEFAULT_NOT_APPLIED, message);
         }
     }
 }

@@ -11,9 +11,10 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde_json::json;
 
+use super::expired;
 use super::state::{self, StateFolder};
 use crate::codes;
-use crate::log::{ATTEMPTS, Actions, DataFile, Head, Keep, Snapshot, Table, Txn, back_off, millis_ago};
+use crate::log::{ATTEMPTS, Actions, DataFile, Keep, Snapshot, Table, Txn, back_off, millis_ago};
 
 pub(super) const SCRATCH: &str = "_highwater/scratch";
 
@@ -42,7 +43,7 @@ pub(super) async fn clean(table: &Table, ctx: &Context, request: &CleanRequest) 
         if request.dry_run {
             return Ok(cleaned);
         }
-        if !may_be_staged || fence(table, &now.head).await? {
+        if !may_be_staged || fence(table, &now).await? {
             delete_all(root, files.into_iter().map(|file| file.location).collect()).await?;
             table.clean_log(now.head.version, &now.head.metadata).await?;
             return Ok(cleaned);
@@ -52,12 +53,14 @@ pub(super) async fn clean(table: &Table, ctx: &Context, request: &CleanRequest) 
     Err(Error::conflict(format!("{root} kept getting commits from others, so nothing was deleted")))
 }
 
-/// Commits right after `head`, if nobody else has. A run that began earlier can then no longer commit its files.
-async fn fence(table: &Table, head: &Head) -> Result<bool> {
+/// Commits right after `now`, if nobody else has. A run that began earlier can then no longer commit its files.
+async fn fence(table: &Table, now: &Snapshot) -> Result<bool> {
+    let head = &now.head;
     let version = head.version + 1;
     let mut actions = Actions::default();
     actions.info = table.commit_info(Some(head), &head.metadata, "VACUUM START", json!({})).await?;
     actions.txns.push(Txn::lasting(FENCE_APP, version.cast_signed()));
+    expired::prevent(now, &mut actions);
     table.publish(version, &actions).await
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::definition::{Definition, append_only};
 use super::state::{self, REPLACED_APP, StateFolder};
-use super::{DeltaSink, Staged, View, clean, constraints, history, row_tracking};
+use super::{DeltaSink, Staged, View, advice, clean, constraints, expired, history, row_tracking};
 use crate::log::{
     self, ATTEMPTS, Actions, CONCURRENT_REQUESTS, DataFile, Head, Keep, Snapshot, Txn, back_off, now_millis,
 };
@@ -67,8 +67,12 @@ impl DeltaSink {
                 actions.txns.push(Txn::lasting(folder.app_id(), written));
                 pointer = Some(written);
             }
+            if let Some(now) = &now {
+                expired::prevent(now, &mut actions);
+            }
 
             if self.table.publish(version, &actions).await? {
+                advice::warn_of_unused_defaults(ctx, &table.layout, &staged.without_default);
                 if version == 0 {
                     clean::warn_of_foreign_files(&self.table, ctx).await;
                 }

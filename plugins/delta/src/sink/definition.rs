@@ -20,6 +20,8 @@ pub(crate) struct Definition {
     pub layout: Layout,
     /// [`Head::clustering_columns`].
     pub clustering_columns: Vec<Vec<String>>,
+    /// The name of one of those that the table no longer has.
+    lost_clustering_column: Option<String>,
     /// Empty unless the table maps its columns.
     pub new_ids: NewIds,
 }
@@ -88,7 +90,9 @@ impl Definition {
             );
         }
         let clustering_columns = head.map(|head| head.clustering_columns.clone()).unwrap_or_default();
-        let definition = Self { protocol, metadata, layout, clustering_columns, new_ids };
+        let lost = clustering_columns.iter().find(|path| layout.logical_path(path).is_none());
+        let lost_clustering_column = lost.map(|path| old.logical_path(path).unwrap_or_else(|| path.join(".")));
+        let definition = Self { protocol, metadata, layout, clustering_columns, lost_clustering_column, new_ids };
         definition.check_partition_types()?;
         Ok(definition)
     }
@@ -113,8 +117,8 @@ impl Definition {
         if layout.columns().iter().all(|column| layout.is_partition(&column.name)) {
             return Err(no_data_columns());
         }
-        if let Some(path) = self.clustering_columns.iter().find(|path| !layout.has_physical_path(path)) {
-            return Err(Error::data(format!("the table is clustered by `{}`, which these rows lack", path.join(".")))
+        if let Some(name) = &self.lost_clustering_column {
+            return Err(Error::data(format!("the table is clustered by `{name}`, which these rows lack"))
                 .with_hint("keep the column, or choose others with ALTER TABLE ... CLUSTER BY"));
         }
         Ok(())

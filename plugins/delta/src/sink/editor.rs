@@ -67,8 +67,9 @@ impl Editor for DeltaSink {
         let (mut min, mut max) = (Vec::new(), Vec::new());
         for field in columns.fields() {
             let bounds = Bounds::of(&layout, &files, field.name(), field.data_type());
-            min.push(bounds.min().map_err(|error| self.at(error))?);
-            max.push(bounds.max().map_err(|error| self.at(error))?);
+            let extremes = bounds.extremes().map_err(|error| self.at(error))?;
+            min.push(extremes.min);
+            max.push(extremes.max);
         }
         Ok(Parts::new(parts, relabel(&min, &columns, files.len())?, relabel(&max, &columns, files.len())?))
     }

@@ -4,8 +4,8 @@ use highwater_core::arrow::datatypes::{DataType, Fields};
 use highwater_core::{Error, Result};
 use serde_json::Map;
 
-use super::lengths::DECLARED_TYPE;
-use crate::schema::{Column, Kind, same_name, zoneless};
+use super::lengths;
+use crate::schema::{CURRENT_DEFAULT, Column, Kind, same_name, zoneless};
 
 /// JSON parsers stop at 128 levels, of which each struct in a schema takes three.
 const DEEPEST_NESTING: usize = 40;
@@ -39,19 +39,22 @@ impl Evolution {
             let name = field.name().clone();
             let mut column = match index {
                 Some(index) if !self.replace => {
-                    columns[index].kind = kind;
+                    if columns[index].kind != kind {
+                        columns[index].kind = kind;
+                        lengths::declare_again(&mut columns[index]);
+                    }
                     continue;
                 }
-                Some(index) => {
-                    let mut column = Column { name, kind, ..old[index].clone() };
-                    if column.kind != old[index].kind {
-                        column.metadata.shift_remove(DECLARED_TYPE);
-                    }
-                    column
-                }
+                Some(index) => Column { name, kind, ..old[index].clone() },
                 None => Column { name, kind, nullable: true, metadata: Map::new() },
             };
             zoneless::set_mark(&mut column, self.ntz_as_timestamp);
+            if index.is_some_and(|index| old[index].kind != column.kind) {
+                lengths::declare_again(&mut column);
+                // A default is a value of the old type.
+                column.metadata.shift_remove(CURRENT_DEFAULT);
+                column.metadata.shift_remove("EXISTS_DEFAULT");
+            }
             columns.push(column);
         }
         Ok(columns)

@@ -7,10 +7,10 @@ use highwater_core::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use highwater_core::arrow::compute::{filter, is_not_null};
 use highwater_core::{Error, Result, types};
 
-use crate::schema::{Layout, same_name};
+use crate::schema::{Column, Kind, Layout, same_name, zoneless};
 
 /// The key of the declared type in a column's metadata.
-pub(super) const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
+const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
 /// A step from a value to those inside it.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +27,8 @@ pub(super) struct Limit {
     column: String,
     steps: Vec<Step>,
     characters: usize,
+    /// As in `varchar(2)`.
+    declared: String,
 }
 
 impl Limit {
@@ -60,12 +62,66 @@ impl Limit {
         .with_hint("shorten it in `transform.derive`, leave the row out in `transform.where`, or widen the column"))
     }
 
+    fn is_at(&self, steps: &[Step]) -> bool {
+        let same = |pair: (&Step, &Step)| match pair {
+            (Step::Field(a), Step::Field(b)) => same_name(a, b),
+            (a, b) => a == b,
+        };
+        self.steps.len() == steps.len() && self.steps.iter().zip(steps).all(same)
+    }
+
     fn path(&self) -> String {
         self.steps.iter().fold(self.column.clone(), |path, step| match step {
             Step::Field(name) => format!("{path}.{name}"),
             _ => format!("{path}[]"),
         })
     }
+}
+
+/// Brings the declared type of a column in line with its new type. Text that is still at its place keeps its length.
+pub(super) fn declare_again(column: &mut Column) {
+    let declared = column.metadata.get(DECLARED_TYPE).and_then(|text| text.as_str());
+    let Some(limits) = declared.and_then(|declared| parse(&column.name, declared)) else { return };
+    let mut stored = [column.clone()];
+    zoneless::to_stored(&mut stored);
+    let declared = spell(&stored[0].kind, &[], &limits);
+    if declared == spell(&stored[0].kind, &[], &[]) {
+        column.metadata.shift_remove(DECLARED_TYPE);
+    } else {
+        column.metadata.insert(DECLARED_TYPE.to_owned(), declared.into());
+    }
+}
+
+/// The type at the end of `steps` in Spark's SQL, with those of `limits` that concern it.
+fn spell(kind: &Kind, steps: &[Step], limits: &[Limit]) -> String {
+    let inner = |kind: &Kind, step: Step| spell(kind, &[steps, &[step]].concat(), limits);
+    match kind {
+        Kind::Struct { fields } => {
+            let field = |field: &Column| {
+                format!("{}:{}", quoted(&field.name), inner(&field.kind, Step::Field(field.name.clone())))
+            };
+            format!("struct<{}>", fields.iter().map(field).collect::<Vec<_>>().join(","))
+        }
+        Kind::Array { element_type, .. } => format!("array<{}>", inner(element_type, Step::Items)),
+        Kind::Map { key_type, value_type, .. } => {
+            format!("map<{},{}>", inner(key_type, Step::Keys), inner(value_type, Step::Values))
+        }
+        Kind::Primitive(name) => match name.as_str() {
+            "string" => limits.iter().find(|limit| limit.is_at(steps)).map_or("string", |limit| &limit.declared),
+            "long" => "bigint",
+            "integer" => "int",
+            "short" => "smallint",
+            "byte" => "tinyint",
+            other => other,
+        }
+        .to_owned(),
+    }
+}
+
+fn quoted(name: &str) -> String {
+    let is_plain =
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if is_plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
 }
 
 /// The values that `step` leads to. `None` if `outer` has no such part.
@@ -113,12 +169,12 @@ impl<'a> Parser<'a> {
                 while !self.rest.starts_with('>') {
                     self.rest = self.rest.strip_prefix(['<', ','])?;
                     if !self.rest.starts_with('>') {
-                        let field = self.take_until(':')?.trim().trim_matches('`');
-                        self.read_part(':', Step::Field(field.to_owned()))?;
+                        let field = self.read_name()?;
+                        self.read_part(':', Step::Field(field))?;
                     }
                 }
             }
-            scalar => return self.read_arguments(matches!(scalar, "char" | "varchar")),
+            scalar => return self.read_arguments(scalar),
         }
         self.rest = self.rest.strip_prefix('>')?;
         Some(())
@@ -136,17 +192,30 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads what a scalar type has in brackets, if anything.
-    fn read_arguments(&mut self, is_length: bool) -> Option<()> {
+    fn read_arguments(&mut self, scalar: &str) -> Option<()> {
         let Some(rest) = self.rest.strip_prefix('(') else { return Some(()) };
         let (arguments, rest) = rest.split_once(')')?;
+        let (collation, rest) = rest.split_at(rest.find([',', '>']).unwrap_or(rest.len()));
         self.rest = rest;
-        // A collation may follow.
-        self.rest = &self.rest[self.rest.find([',', '>']).unwrap_or(self.rest.len())..];
-        if is_length {
+        if matches!(scalar, "char" | "varchar") {
+            let declared = format!("{scalar}({arguments}){collation}");
             let characters = arguments.trim().parse().ok()?;
-            self.limits.push(Limit { column: self.column.to_owned(), steps: self.steps.clone(), characters });
+            self.limits.push(Limit { column: self.column.to_owned(), steps: self.steps.clone(), characters, declared });
         }
         Some(())
+    }
+
+    /// Reads the name of a field. Between backticks it may hold anything, and a backtick is doubled.
+    fn read_name(&mut self) -> Option<String> {
+        self.rest = self.rest.trim_start();
+        let mut pieces = Vec::new();
+        while let Some(rest) = self.rest.strip_prefix('`') {
+            let (piece, rest) = rest.split_once('`')?;
+            pieces.push(piece);
+            self.rest = rest;
+        }
+        let bare = self.take_until(':')?.trim();
+        Some(pieces.join("`") + bare)
     }
 
     fn take_until(&mut self, end: char) -> Option<&'a str> {

@@ -78,6 +78,8 @@ struct Staged {
     changes: Vec<DataFile>,
     /// The NOT NULL columns that rows of a refresh came without. Another split may keep them in the table.
     lacked: BTreeSet<String>,
+    /// The columns with a default in which some rows have NULL.
+    without_default: BTreeSet<String>,
     /// What the files call the columns that they add to a table with column mapping.
     new_ids: NewIds,
 }
@@ -90,6 +92,7 @@ impl Staged {
             sum.removes.extend(staged.removes);
             sum.changes.extend(staged.changes);
             sum.lacked.extend(staged.lacked);
+            sum.without_default.extend(staged.without_default);
             sum.new_ids.extend(staged.new_ids);
             Ok(sum)
         })
@@ -169,6 +172,7 @@ impl Sink for DeltaSink {
         target.rows = now.files.iter().map(DataFile::live_rows).sum();
         let names = state::pipelines(&now.txns).map(|(name, _)| name);
         target.other_pipelines = names.filter(|name| *name != pipeline).map(str::to_owned).collect();
+        target.other_pipelines.extend(expired::other_pipelines(&self.table, &folder, &now).await?);
         target.properties = now.head.metadata.configuration.clone();
         target.records_changes = now.head.metadata.has_change_feed();
         target.append_only = now.head.metadata.is_on("delta.appendOnly");

@@ -1,5 +1,6 @@
 //! Staging rows and change rows. A file is out of sight until a commit names it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
@@ -12,7 +13,14 @@ use super::definition::{Definition, append_only};
 use super::files::Files;
 use super::{DeltaSink, Staged, View};
 use crate::log::DataFile;
-use crate::schema::{Layout, find};
+use crate::schema::{Layout, find, same_name};
+
+/// What some batches came to.
+struct Written {
+    files: Vec<DataFile>,
+    /// The columns in which every row has a value.
+    filled: BTreeSet<String>,
+}
 
 impl DeltaSink {
     pub(super) async fn stage_rows(
@@ -31,7 +39,7 @@ impl DeltaSink {
         }
         let old = head.map(|head| Layout::of(&head.metadata)).transpose()?;
         self.advise(ctx, old.as_ref(), &table.layout);
-        if let Some(old) = old {
+        if let Some(old) = &old {
             let lacked =
                 old.columns().iter().filter(|old| !old.nullable && find(table.layout.columns(), &old.name).is_none());
             staged.lacked = lacked.map(|column| column.name.clone()).collect();
@@ -42,7 +50,14 @@ impl DeltaSink {
         };
         let schema = table.layout.stored_schema(&request.schema);
         let files = Files::new(ctx, &self.table, &table, &schema, "")?;
-        staged.adds = self.write(ctx, files, &schema, constraints, batches).await?;
+        let Written { files, filled } = self.write(ctx, files, &schema, constraints, batches).await?;
+        staged.adds = files;
+        if let Some(old) = &old
+            && request.kind != WriteKind::Compact
+        {
+            let has_nulls = |name: &String| !filled.iter().any(|other| same_name(other, name));
+            staged.without_default = old.defaults().into_keys().filter(has_nulls).collect();
+        }
         if staged.adds.is_empty() {
             return Receipt::new(&Staged::default());
         }
@@ -65,7 +80,7 @@ impl DeltaSink {
             .map_err(|error| self.at(error))?;
         let schema = table.layout.stored_schema(&schema);
         let files = Files::new(ctx, &self.table, &table, &schema, "_change_data/")?;
-        let changes = self.write(ctx, files, &schema, None, batches).await?;
+        let changes = self.write(ctx, files, &schema, None, batches).await?.files;
         Receipt::new(&Staged { changes: changes.iter().map(DataFile::reference).collect(), ..Staged::default() })
     }
 
@@ -76,7 +91,8 @@ impl DeltaSink {
         schema: &SchemaRef,
         constraints: Option<Constraints>,
         mut batches: BatchStream,
-    ) -> Result<Vec<DataFile>> {
+    ) -> Result<Written> {
+        let mut filled: BTreeSet<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
         let written = async {
             while let Some(batch) = batches.try_next().await? {
                 ctx.check_cancelled()?;
@@ -85,6 +101,11 @@ impl DeltaSink {
                     .iter()
                     .try_for_each(|constraints| constraints.check(&batch))
                     .map_err(|error| self.at(error))?;
+                for (field, column) in schema.fields().iter().zip(batch.columns()) {
+                    if column.logical_null_count() > 0 {
+                        filled.remove(field.name());
+                    }
+                }
                 files.write(&batch).await?;
             }
             files.finish().await
@@ -93,6 +114,6 @@ impl DeltaSink {
         if written.is_err() {
             files.abort().await;
         }
-        written
+        Ok(Written { files: written?, filled })
     }
 }

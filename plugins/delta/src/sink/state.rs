@@ -10,6 +10,7 @@ use highwater_core::{Error, Result};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
+use super::clean::FENCE_APP;
 use crate::log::{self, CONCURRENT_REQUESTS, Table, Txn};
 
 /// Starts the `appId` of a pipeline's `txn`. Its name follows as it is.
@@ -17,6 +18,9 @@ const APP_PREFIX: &str = "highwater:";
 
 /// The `appId` whose version is the last commit in which highwater replaced all rows. It outlives log cleanup.
 pub(super) const REPLACED_APP: &str = "highwater.replaced";
+
+/// Holds a folder for each pipeline.
+const STATES: &str = "_highwater/state";
 
 /// The newest format of [`Envelope`].
 const FORMAT: u32 = 1;
@@ -61,6 +65,11 @@ pub(super) fn pipelines(txns: &BTreeMap<String, Txn>) -> impl Iterator<Item = (&
     txns.iter().filter_map(|(app, txn)| Some((app.strip_prefix(APP_PREFIX)?, txn.version)))
 }
 
+/// Whether highwater wrote this `txn`.
+pub(super) fn is_own(txn: &Txn) -> bool {
+    txn.app_id.starts_with(APP_PREFIX) || [REPLACED_APP, FENCE_APP].contains(&txn.app_id.as_str())
+}
+
 /// The pointer that names `file`, if it is a state file.
 fn pointer_to(file: &ObjectMeta) -> Option<i64> {
     file.location.filename()?.strip_suffix(".json")?.parse().ok()
@@ -68,7 +77,7 @@ fn pointer_to(file: &ObjectMeta) -> Option<i64> {
 
 /// The state files of one pipeline.
 pub(super) struct StateFolder {
-    pipeline: String,
+    pub pipeline: String,
     pub folder: Location,
 }
 
@@ -77,10 +86,29 @@ impl StateFolder {
         let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
         let readable: String = pipeline.chars().take(40).map(plain).collect();
         let hash = xxhash_rust::xxh3::xxh3_64(pipeline.as_bytes());
-        Self {
-            pipeline: pipeline.to_owned(),
-            folder: table.root().join(&format!("_highwater/state/{readable}-{hash:016x}")),
+        Self { pipeline: pipeline.to_owned(), folder: table.root().join(&format!("{STATES}/{readable}-{hash:016x}")) }
+    }
+
+    /// The folders of all pipelines but the `known` ones. Only a state file has a pipeline's whole name.
+    pub async fn all_except(table: &Table, known: &[&str]) -> Result<Vec<Self>> {
+        let states = table.root().join(STATES);
+        let store = states.store()?;
+        let mut paths = store.list_with_delimiter(Some(states.path())).await?.common_prefixes;
+        paths.retain(|path| known.iter().all(|name| Self::new(table, name).folder.path() != path));
+        let mut folders = Vec::new();
+        for path in paths {
+            let files: Vec<_> = store.list(Some(&path)).try_collect().await?;
+            let pointers: Vec<_> = files.iter().filter_map(pointer_to).collect();
+            let unnamed = Self { pipeline: String::new(), folder: states.join(path.filename().unwrap_or_default()) };
+            for pointer in pointers {
+                let json = log::read(&unnamed.file(pointer)).await?.unwrap_or_default();
+                if let Ok(envelope) = serde_json::from_slice::<Envelope>(&json) {
+                    folders.push(Self { pipeline: envelope.pipeline, ..unnamed });
+                    break;
+                }
+            }
         }
+        Ok(folders)
     }
 
     pub fn app_id(&self) -> String {

@@ -3,6 +3,8 @@
 //! A file stores a variant as a struct of two binary fields, `metadata` and `value`. If it is shredded, parts of the value
 //! are in typed columns under `typed_value`.
 
+mod encoding;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -13,14 +15,20 @@ use highwater_core::arrow::compute::cast;
 use highwater_core::arrow::datatypes::{DataType, FieldRef, Fields};
 use highwater_core::types::MAX_DEPTH;
 use highwater_core::{Error, Result};
-use parquet_variant::Variant;
+use parquet_variant::{EMPTY_VARIANT_METADATA, Variant};
 use parquet_variant_compute::{VariantArray, unshred_variant};
 use parquet_variant_json::VariantToJson;
 
+use self::encoding::{Names, Node, Part};
 use crate::schema::same_name;
 
 /// The most text that the variants of one column may give in a batch.
 const MOST_TEXT_BYTES: usize = 1 << 30;
+
+// The first byte of a scalar.
+const NULL: u8 = 0;
+const DATE: u8 = 11 << 2;
+const UUID: u8 = 20 << 2;
 
 /// `batch`, with JSON text in place of each variant. Those are the structs where `wanted` has text.
 pub(crate) fn to_json(batch: RecordBatch, wanted: &Fields) -> Result<RecordBatch> {
@@ -88,17 +96,55 @@ fn decode(stored: &ArrayRef) -> Result<ArrayRef> {
             texts.append_null();
             continue;
         }
-        let variant = match values.is_valid(row) {
-            true => Variant::try_new(metadata.value(row), values.value(row)).map_err(damaged)?,
-            false => Variant::Null,
-        };
-        let json = variant.to_json_string().map_err(damaged)?;
-        if texts.values_slice().len() + json.len() > MOST_TEXT_BYTES {
-            return Err(Error::data("the variants of one batch come to more than 1 GiB of JSON"));
-        }
-        texts.append_value(json);
+        let value = if values.is_valid(row) { values.value(row) } else { &[NULL] };
+        let names = Names::of(metadata.value(row)).ok_or_else(|| damaged("its metadata cannot be read"))?;
+        let mut json = Json { names, text: Vec::new(), room: MOST_TEXT_BYTES - texts.values_slice().len() };
+        json.write(value)?;
+        texts.append_value(String::from_utf8(json.text).map_err(damaged)?);
     }
     Ok(Arc::new(texts.finish()))
+}
+
+/// The text of one variant, as it is written.
+struct Json<'a> {
+    names: Names<'a>,
+    text: Vec<u8>,
+    /// How long the text may get.
+    room: usize,
+}
+
+impl Json<'_> {
+    fn write(&mut self, value: &[u8]) -> Result<()> {
+        match Node::of(value)? {
+            Node::Scalar => {
+                let scalar = Variant::try_new_with_metadata(EMPTY_VARIANT_METADATA, value).map_err(damaged)?;
+                scalar.to_json(&mut self.text).map_err(damaged)?;
+            }
+            Node::Array(items) => self.write_parts(b'[', &items, b']')?,
+            Node::Object(members) => self.write_parts(b'{', &members, b'}')?,
+        }
+        if self.text.len() > self.room {
+            return Err(Error::data("the variants of one batch come to more than 1 GiB of JSON"));
+        }
+        Ok(())
+    }
+
+    fn write_parts(&mut self, open: u8, parts: &[Part], close: u8) -> Result<()> {
+        self.text.push(open);
+        for (index, part) in parts.iter().enumerate() {
+            if index > 0 {
+                self.text.push(b',');
+            }
+            if let Some(id) = part.name {
+                let name = self.names.get(id).ok_or_else(|| damaged("a key is not in its metadata"))?;
+                serde_json::to_writer(&mut self.text, name)?;
+                self.text.push(b':');
+            }
+            self.write(part.value)?;
+        }
+        self.text.push(close);
+        Ok(())
+    }
 }
 
 /// Checks each field called `value`, of which a shredded variant has one at every level.
@@ -108,43 +154,38 @@ fn check_stored_values(array: &ArrayRef) -> Result<()> {
     }
     let Some(group) = array.as_struct_opt() else { return Ok(()) };
     if let Some(values) = group.column_by_name("value").and_then(|values| values.as_binary_opt::<i32>()) {
-        values.iter().flatten().try_for_each(|value| check_nesting(value, 0, &mut value.len()))?;
+        values.iter().flatten().try_for_each(|value| check_value(value, 0, &mut value.len()))?;
     }
     group.columns().iter().try_for_each(check_stored_values)
 }
 
 /// The decoder recurses without a limit, so this refuses a value that nests too deeply. Each part of a sound value has a
 /// byte of its own, so one with more than `parts_left` has parts that overlap, and could expand without bound.
-fn check_nesting(value: &[u8], depth: usize, parts_left: &mut usize) -> Result<()> {
-    let Some(parts) = parts_of(value) else { return Ok(()) };
+fn check_value(value: &[u8], depth: usize, parts_left: &mut usize) -> Result<()> {
+    let (Node::Array(parts) | Node::Object(parts)) = Node::of(value)? else { return check_scalar(value) };
     if depth == MAX_DEPTH {
         return Err(Error::data(format!("a variant nests deeper than {MAX_DEPTH} levels")));
     }
     for part in parts {
         *parts_left = parts_left.checked_sub(1).ok_or_else(|| damaged("its parts overlap"))?;
-        check_nesting(part, depth + 1, parts_left)?;
+        check_value(part.value, depth + 1, parts_left)?;
     }
     Ok(())
 }
 
-/// The bytes from the start of each member or item on. `None` for a scalar, and for what the decoder will refuse.
-fn parts_of(value: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
-    const OBJECT: u8 = 2;
-    const ARRAY: u8 = 3;
-    let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |number, byte| number << 8 | usize::from(*byte));
-    let width_at = |header: u8, bit: u8| usize::from(header >> bit & 3) + 1;
-
-    let (&header, rest) = value.split_first()?;
-    let (id_width, is_large) = match header & 3 {
-        OBJECT => (width_at(header, 4), header & 1 << 6 != 0),
-        ARRAY => (0, header & 1 << 4 != 0),
-        _ => return None,
-    };
-    let offset_width = width_at(header, 2);
-    let (count, rest) = rest.split_at_checked(if is_large { 4 } else { 1 })?;
-    let count = number(count);
-    let (offsets, data) = rest.get(count * id_width..)?.split_at_checked((count + 1) * offset_width)?;
-    Some(offsets.chunks(offset_width).take(count).filter_map(move |offset| data.get(number(offset)..)))
+/// Refuses the scalars on which the decoder panics.
+fn check_scalar(value: &[u8]) -> Result<()> {
+    match *value {
+        [DATE, a, b, c, d, ..] => {
+            let days = i32::from_le_bytes([a, b, c, d]);
+            match chrono::DateTime::from_timestamp(i64::from(days) * 86_400, 0) {
+                Some(_) => Ok(()),
+                None => Err(Error::data(format!("a variant holds a date that is out of range: day {days} from 1970"))),
+            }
+        }
+        [UUID, ref bytes @ ..] if bytes.len() < 16 => Err(damaged("a UUID is cut short")),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]
