@@ -190,7 +190,11 @@ async fn a_task_whose_outcome_never_reaches_the_scheduler_runs_again() {
             let (mut near, _) = relay.accept().await.unwrap();
             let mut far = tokio::net::TcpStream::connect(&scheduler).await.unwrap();
             // An executor's first connection carries its heartbeats, and its second the first outcome.
-            if number != 1 {
+            if number == 1 {
+                // If it broke before the outcome was on it, the executor would just connect again.
+                let swallow = async move { tokio::io::copy(&mut near, &mut tokio::io::sink()).await };
+                tokio::spawn(tokio::time::timeout(std::time::Duration::from_secs(1), swallow));
+            } else {
                 tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
             }
         }
