@@ -91,3 +91,33 @@ fn a_table_of_many_files_gets_fewer_checkpoints_and_they_are_compressed() {
     assert_eq!(project.read("lake/t/_delta_log/_last_checkpoint").parse::<Value>().unwrap()["sizeInBytes"], size);
     assert_eq!(python(&project, "print(len(DeltaTable('lake/t').file_uris()))"), "6004");
 }
+
+#[test]
+fn checkpoints_hand_on_the_tombstones_until_they_expire() {
+    let tombstones = "
+        import glob, json, pyarrow.parquet as pq
+        rows = pq.read_table(sorted(glob.glob('lake/t/_delta_log/*.checkpoint.parquet'))[-1]).to_pylist()
+        assert json.load(open('lake/t/_delta_log/_last_checkpoint'))['size'] == len(rows)
+        print(*sorted(row['remove']['path'] for row in rows if row['remove']))";
+    let project = merging("properties: {delta.checkpointInterval: 1}");
+    insert(&project, "ab", 1);
+    let removal =
+        |path: &str, time: i64| json!({"remove": {"path": path, "deletionTimestamp": time, "dataChange": false}});
+    let now = chrono::Utc::now().timestamp_millis();
+    let foreign = [removal("recent.parquet", now), removal("expired.parquet", now - 8 * 86_400_000)];
+    project.write_rows(&format!("lake/t/_delta_log/{:020}.json", 1), foreign);
+
+    for turn in 2..5 {
+        pad_log(&project, LARGE);
+        apply(&project, &[&format!("U a {turn} v{turn}")]);
+
+        let table = project.table("lake/t");
+        let actions = (0..=table.version()).flat_map(|version| table.commit(version));
+        let mut removed = Vec::from_iter(actions.filter_map(|it| Some(it["remove"]["path"].as_str()?.to_owned())));
+        removed.retain(|path| path != "expired.parquet");
+        removed.sort();
+        assert_eq!((removed.len(), checkpoints(&project).last()), (turn, Some(&table.version())));
+        assert_eq!(python(&project, tombstones).trim(), removed.join(" "));
+    }
+    assert_eq!(table(&project), "a=v4 b=x");
+}

@@ -65,11 +65,14 @@ async fn unless_gone<T>(file: &Location, error: Error) -> Result<Option<T>> {
 }
 
 /// The actions of the checkpoint that consists of `files`, or `None` if one of them is gone. `early` may be one of them.
+///
+/// `drain` is shown them as they come, and takes out the files that need not pile up.
 pub(super) async fn read(
     log: &Location,
     files: &[ObjectMeta],
     mut early: Option<Fetched>,
     keep: Keep,
+    mut drain: impl FnMut(&mut Actions) -> Result<()> + Send,
 ) -> Result<Option<Actions>> {
     let mut actions = Actions::default();
     let locate_listed = |meta: &ObjectMeta| (log.join(meta.location.filename().unwrap_or_default()), meta.size);
@@ -83,9 +86,11 @@ pub(super) async fn read(
         match content {
             Content::Whole(bytes) if is_json(&file) => {
                 actions = Actions::parse(&bytes).map_err(|error| damaged(&file, error))?;
+                drain(&mut actions)?;
             }
             Content::Whole(bytes) => {
-                let decoded = read_in_memory(bytes, |leaf| is_wanted(leaf, keep), |batch| decode(&batch, &mut actions));
+                let take = |batch| decode(&batch, &mut actions).and_then(|()| drain(&mut actions));
+                let decoded = read_in_memory(bytes, |leaf| is_wanted(leaf, keep), take);
                 decoded.map_err(|error| damaged(&file, error.message()))?;
             }
             Content::Footer(reader) => {

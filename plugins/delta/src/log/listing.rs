@@ -62,10 +62,11 @@ pub(super) struct LogFile {
 }
 
 impl Listing {
-    fn add(&mut self, meta: ObjectMeta) {
+    /// Takes in a file that is named after a version up to `last_version`.
+    fn add(&mut self, meta: ObjectMeta, last_version: u64) -> Option<&LogFile> {
         let name = meta.location.filename().unwrap_or_default();
         let pieces: Vec<_> = name.split('.').collect();
-        let Some(version) = parse_version(pieces[0]) else { return };
+        let version = parse_version(pieces[0]).filter(|version| *version <= last_version)?;
         let is_commit = pieces[1..] == ["json"];
         let is_checkpoint = match pieces[1..] {
             // A killed writer can leave an empty file.
@@ -89,6 +90,7 @@ impl Listing {
             self.latest = self.latest.max(Some(version));
         }
         self.files.push(LogFile { version, is_commit, meta });
+        self.files.last()
     }
 
     /// The newest checkpoint up to `version`, with its own version.
@@ -150,8 +152,8 @@ impl Table {
         self.list_until(from, |_| false).await
     }
 
-    /// Like [`list_from`](Self::list_from), but it may stop after a file that `is_last` accepts. A cloud store lists by
-    /// version, and takes a request for every thousand files.
+    /// Like [`list_from`](Self::list_from), but it may leave out what comes after a file that `is_last` accepts. A cloud
+    /// store lists by version, and takes a request for every thousand files. A disk lists in any order.
     pub(super) async fn list_until(&self, from: u64, is_last: impl Fn(&LogFile) -> bool) -> Result<Listing> {
         let log = self.log();
         let store = log.store()?;
@@ -162,14 +164,18 @@ impl Table {
         let (depth, sidecars) = (log.path().parts().count() + 1, log.join(checkpoint::SIDECARS));
         let is_in_order = log.local_path().is_none();
         let mut listing = Listing::default();
+        let mut last_version = u64::MAX;
         while let Some(entry) = entries.try_next().await? {
-            if entry.location.parts().count() == depth {
-                listing.add(entry);
-            } else if entry.location.prefix_matches(sidecars.path()) {
-                listing.has_sidecars = true;
+            if entry.location.parts().count() != depth {
+                listing.has_sidecars |= entry.location.prefix_matches(sidecars.path());
+                continue;
             }
-            if is_in_order && listing.files.last().is_some_and(&is_last) {
-                break;
+            let Some(file) = listing.add(entry, last_version) else { continue };
+            if is_last(file) {
+                last_version = file.version;
+                if is_in_order {
+                    break;
+                }
             }
         }
         Ok(listing)

@@ -5,6 +5,7 @@ mod cell;
 mod checkpoint;
 mod features;
 mod listing;
+mod new_checkpoint;
 mod outline;
 mod replay;
 mod snapshot;

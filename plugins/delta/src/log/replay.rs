@@ -2,10 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::{Actions, DataFile, Domain, Keep, Metadata, Protocol, Table, Txn};
 
 /// What identifies a logical file: its full name and its deletion vector.
 type Key = (String, String);
+
+/// Hashes of a file's [`Key`], and of its path as the log spells it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Spelling {
+    pub key: u64,
+    path: u64,
+}
 
 /// The net effect of some commits.
 #[derive(Default)]
@@ -45,12 +54,21 @@ impl Replay {
         });
     }
 
+    pub fn spelling(&self, file: &DataFile) -> Spelling {
+        let (name, vector) = self.key(file);
+        Spelling { key: xxh3_64((name + &vector).as_bytes()), path: xxh3_64(file.path.as_bytes()) }
+    }
+
     /// Whether a checkpoint holds a file and, under another spelling, its tombstone, as highwater 0.1 could write them.
     /// Only the commits tell which came last.
-    pub fn is_ambiguous(&self, checkpoint: &Actions) -> bool {
-        let removed: HashMap<_, _> = checkpoint.removes.iter().map(|file| (self.key(file), &file.path)).collect();
-        let is_removed = |file: &DataFile| removed.get(&self.key(file)).is_some_and(|path| **path != file.path);
-        !removed.is_empty() && checkpoint.adds.iter().any(is_removed)
+    pub fn is_ambiguous(&self, files: &[DataFile], mut tombstones: Vec<Spelling>) -> bool {
+        tombstones.sort_unstable();
+        let is_removed = |file: &DataFile| {
+            let ours = self.spelling(file);
+            let from = tombstones.partition_point(|other| other.key < ours.key);
+            tombstones[from..].iter().take_while(|other| other.key == ours.key).any(|other| other.path != ours.path)
+        };
+        !tombstones.is_empty() && files.iter().any(is_removed)
     }
 
     /// Unless `keep` is [`Keep::Head`] it notes removals too, since they may concern files from before its start.

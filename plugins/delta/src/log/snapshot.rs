@@ -1,6 +1,6 @@
 //! A table at one version, from its last checkpoint and the commits after it, or from an earlier snapshot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -251,6 +251,35 @@ impl Table {
         Ok(Some(Arc::new(now)))
     }
 
+    /// Hands the tombstones of `snapshot`, which has its files, to `visit` a few at a time. A table that is merged all day
+    /// has far more of them than files, so they are read from the log unless the snapshot has them already.
+    pub(super) async fn visit_tombstones(
+        &self,
+        snapshot: &Snapshot,
+        mut visit: impl FnMut(&[DataFile]) -> Result<()> + Send,
+    ) -> Result<()> {
+        if snapshot.kept == Keep::Tombstones {
+            return visit(&snapshot.tombstones);
+        }
+        let version = snapshot.head.version;
+        let missing = |version| Error::io(format!("the log no longer has version {version}"));
+        let (listing, fetched) = self.list_recent(version, &|_| Keep::Tombstones).await?;
+        let start = listing.checkpoint_at(version);
+        let tail = self.tail(start.map_or(0, |(at, _)| at + 1)..=version, Keep::Tombstones).await?;
+        let recent = tail.map_err(|Missing(version)| missing(version))?.replay;
+        if let Some((at, files)) = start {
+            let live: HashSet<_> = snapshot.live_files()?.iter().map(|file| recent.spelling(file).key).collect();
+            let drain = |actions: &mut Actions| {
+                actions.adds.clear();
+                recent.drop_superseded(&mut actions.removes);
+                actions.removes.retain(|file| !live.contains(&recent.spelling(file).key));
+                visit(&std::mem::take(&mut actions.removes))
+            };
+            checkpoint::read(&self.log(), files, fetched, Keep::Tombstones, drain).await?.ok_or_else(|| missing(at))?;
+        }
+        visit(&Vec::from_iter(recent.tombstones.into_values()))
+    }
+
     async fn tail(&self, versions: RangeInclusive<u64>, keep: Keep) -> Result<Result<Tail, Missing>> {
         let mut tail = Tail { replay: Replay::new(self), outlines: BTreeMap::new() };
         let mut commits = if keep == Keep::Head { self.skimmed_commits(versions) } else { self.commits(versions) };
@@ -270,24 +299,31 @@ impl Table {
         keep: Keep,
     ) -> Result<Result<Snapshot, Missing>> {
         let start = listing.checkpoint_at(version);
+        let mut base = Replay::new(self);
+        let (mut spellings, mut tombstones) = (Vec::new(), Vec::new());
         let read_checkpoint = async {
             let Some((at, files)) = start else { return Ok(Ok(Actions::default())) };
-            Ok(checkpoint::read(&self.log(), files, fetched, keep).await?.ok_or(Missing(at)))
+            let drain = |actions: &mut Actions| {
+                spellings.extend(actions.removes.iter().map(|file| base.spelling(file)));
+                tombstones.extend(actions.removes.drain(..).filter(|_| keep == Keep::Tombstones));
+                Ok(())
+            };
+            Ok(checkpoint::read(&self.log(), files, fetched, keep, drain).await?.ok_or(Missing(at)))
         };
         let checkpoint = start.map(|(at, _)| at);
         let read_tail = self.tail(checkpoint.map_or(0, |at| at + 1)..=version, keep);
-        let (actions, tail) = match futures::try_join!(read_checkpoint, read_tail)? {
+        let (mut actions, tail) = match futures::try_join!(read_checkpoint, read_tail)? {
             (Ok(actions), Ok(tail)) => (actions, tail),
             (Err(missing), _) | (_, Err(missing)) => return Ok(Err(missing)),
         };
-        let mut base = Replay::new(self);
-        if base.is_ambiguous(&actions) {
+        if base.is_ambiguous(&actions.adds, spellings) {
             let mut earlier = self.list_from(0).await?;
             earlier.checkpoints.retain(|&other, _| Some(other) < checkpoint);
             if let Ok(snapshot) = Box::pin(self.replay(&earlier, None, version, keep)).await? {
                 return Ok(Ok(snapshot));
             }
         }
+        actions.removes = tombstones;
         base.apply(actions, keep);
         let has_protocol = base.protocol.is_some() || tail.replay.protocol.is_some();
         if !has_protocol || (base.metadata.is_none() && tail.replay.metadata.is_none()) {

@@ -1,22 +1,12 @@
 //! Writing checkpoints and removing expired commits.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use deltalake::logstore::{StorageConfig, default_logstore};
 use highwater_core::storage::delete_all;
 use highwater_core::{Context, Error, Result};
 use object_store::ObjectStoreExt;
-use object_store::memory::InMemory;
-use object_store::path::Path;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
-use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
 use super::listing::LogFile;
+use super::new_checkpoint::{Encoded, NewCheckpoint};
 use super::{Actions, DataFile, Head, Keep, Metadata, Snapshot, Table, checkpoint, millis_ago};
 use crate::codes;
 
@@ -55,10 +45,10 @@ impl Table {
         }
         let done = async {
             let snapshot = match before {
-                Some(before) if before.kept == Keep::Tombstones => Some(before.after(self, commit)),
+                Some(before) if before.kept >= Keep::Files => Some(before.after(self, commit)),
                 _ => {
                     drop(commit);
-                    self.at_version(version, Keep::Tombstones).await?
+                    self.at_version(version, Keep::Files).await?
                 }
             };
             self.write_checkpoint(snapshot.ok_or_else(|| Error::io("the log no longer reaches back to it"))?).await
@@ -79,12 +69,14 @@ impl Table {
         if snapshot.checkpoint == Some(version) {
             return self.clean_log(version, &metadata).await;
         }
-        let Encoded { checkpoint, hint } = encode_checkpoint(snapshot).await?;
+        let mut checkpoint = NewCheckpoint::of_files(&snapshot).await?;
+        self.visit_tombstones(&snapshot, |tombstones| checkpoint.add_tombstones(tombstones)).await?;
+        let Encoded { checkpoint, hint } = checkpoint.finish()?;
         self.put_in_log(&checkpoint::name(version), checkpoint).await?;
         futures::try_join!(self.put_in_log("_last_checkpoint", hint), self.clean_log(version, &metadata)).map(drop)
     }
 
-    async fn put_in_log(&self, name: &str, content: Vec<u8>) -> Result<()> {
+    async fn put_in_log(&self, name: &str, content: Bytes) -> Result<()> {
         let file = self.log().join(name);
         file.store()?.put(file.path(), content.into()).await?;
         Ok(())
@@ -108,7 +100,11 @@ impl Table {
             return Ok(());
         }
         // The checkpoint is about to be the only record of those commits, so all of it must be there and be readable.
-        if checkpoint::read(&self.log(), parts, None, Keep::Files).await?.is_none() {
+        let forget = |actions: &mut Actions| {
+            *actions = Actions { sidecars: std::mem::take(&mut actions.sidecars), ..Actions::default() };
+            Ok(())
+        };
+        if checkpoint::read(&self.log(), parts, None, Keep::Files, forget).await?.is_none() {
             return Ok(());
         }
         // Commits go first: one that outlived the checkpoint before it could not be read.
@@ -124,77 +120,4 @@ impl Table {
 fn protected_before(metadata: &Metadata) -> u64 {
     let version = metadata.property("delta.requireCheckpointProtectionBeforeVersion");
     version.map_or(0, |text| text.parse().unwrap_or(u64::MAX))
-}
-
-fn in_log(name: &str) -> Path {
-    Path::from_iter(["_delta_log", name])
-}
-
-struct Encoded {
-    checkpoint: Vec<u8>,
-    /// Its `_last_checkpoint`.
-    hint: Vec<u8>,
-}
-
-/// The Delta kernel encodes it, from a log in memory whose one commit holds the whole snapshot. If the kernel replayed
-/// the real log, it would misread INT96 bounds and take two spellings of a path for two files, and write both faults down.
-async fn encode_checkpoint(snapshot: Snapshot) -> Result<Encoded> {
-    let version = snapshot.head.version;
-    let store = Arc::new(InMemory::new());
-    // An empty checkpoint lets the log start at this version.
-    if let Some(before) = version.checked_sub(1) {
-        let name = format!("{before:020}.checkpoint.{}.json", uuid::Uuid::nil());
-        store.put(&in_log(&name), json!({"checkpointMetadata": {"version": before}}).to_string().into()).await?;
-    }
-    let commit = Bytes::from(into_commit(snapshot).to_json()?);
-    store.put(&in_log(&format!("{version:020}.json")), commit.into()).await?;
-
-    let url = url::Url::parse("memory:///").map_err(Error::internal)?;
-    let log_store = default_logstore(store.clone(), store.clone(), &url, &StorageConfig::default());
-    let encode = move || {
-        let engine = log_store.engine(None);
-        let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version).build(engine.as_ref())?;
-        snapshot.checkpoint(engine.as_ref(), None).map(drop)
-    };
-    // The kernel waits for further blocking jobs, and the engine keeps threads for one such call.
-    static KERNEL: Mutex<()> = Mutex::const_new(());
-    let _turn = KERNEL.lock().await;
-    tokio::task::spawn_blocking(move || encode().map_err(Error::data)).await??;
-    let plain = store.get(&in_log(&checkpoint::name(version))).await?.bytes().await?;
-    let mut hint: Value = serde_json::from_slice(&store.get(&in_log("_last_checkpoint")).await?.bytes().await?)?;
-    drop(store);
-    let checkpoint = compress(plain).map_err(Error::internal)?;
-    hint["sizeInBytes"] = checkpoint.len().into();
-    Ok(Encoded { checkpoint, hint: serde_json::to_vec(&hint)? })
-}
-
-/// The same Parquet file in Snappy, as Spark writes its checkpoints. The kernel compresses nothing.
-fn compress(plain: Bytes) -> parquet::errors::Result<Vec<u8>> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(plain)?;
-    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-    let mut writer = ArrowWriter::try_new(Vec::new(), reader.schema().clone(), Some(properties))?;
-    for batch in reader.build()? {
-        writer.write(&batch?)?;
-    }
-    writer.into_inner()
-}
-
-fn into_commit(mut snapshot: Snapshot) -> Actions {
-    // Some writers leave out an empty map, which the kernel insists on.
-    if snapshot.head.metadata.format["options"].is_null() {
-        snapshot.head.metadata.format = json!({"provider": "parquet", "options": {}});
-    }
-    for file in &mut snapshot.files {
-        file.partition_values.get_or_insert_default();
-    }
-    Actions {
-        info: json!({}),
-        protocol: Some(snapshot.head.protocol),
-        metadata: Some(snapshot.head.metadata),
-        txns: snapshot.txns.into_values().collect(),
-        domains: snapshot.domains.into_values().collect(),
-        adds: snapshot.files,
-        removes: snapshot.tombstones,
-        ..Actions::default()
-    }
 }
