@@ -30,23 +30,19 @@ def reladiff(server: Server) -> list[str] | None:
     if program is None:
         return None
     server.execute("create table copy (like orders including all); insert into copy table orders; analyze copy")
-    url = f"postgresql://postgres@127.0.0.1:{server.port}/postgres"
+    url = server.url
     # With one address it would join the tables inside the database, which it cannot do for a copy elsewhere.
     return [program, url, "orders", url, "copy", "--algorithm", "hashdiff", "-k", "id", "-c", "%", "--threads", "2"]
 
 
-def checks_of(binary: str, runs: int, rows: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder, temporary_postgres() as server:
+def checks_through(binary: str, source: dict[str, str], runs: int, rows: int) -> dict[str, list[Run]]:
+    with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        create_orders(server, rows)
-        server.execute("alter table orders add primary key (id)")
-        source = {"type": "odbc", "connection": server.odbc, "table": "orders"}
         load = highwater(binary, work / "load.json", {"source": source, "load": watermark("updated_at")}, work / "t")
         verify = [binary, "verify", *load[2:]]
         merging = {"source": source, "load": watermark("updated_at") | {"detect_deletes": True}}
         sweep = highwater(binary, work / "sweep.json", merging | {"write": {"mode": "merge"}}, work / "merged")
         measure(sweep).expect_new_rows(rows)
-        peer = reladiff(server) if rows == ORDERS else None
 
         taken: dict[str, list[Run]] = {"load": [], "verify": [], "sweep for deletes": []}
         for _ in range(runs):
@@ -56,13 +52,25 @@ def checks_of(binary: str, runs: int, rows: int) -> dict[str, Any]:
             warm(work)
             taken["verify"].append(check_verdict(measure(verify), rows))
             taken["sweep for deletes"].append(measure(sweep))
-        if peer:
-            taken["reladiff"] = [measure(peer)]
-        return {f"{name}, {rows} rows": figures(each) for name, each in taken.items()}
+        return taken
+
+
+def checks_of(binary: str, runs: int, rows: int) -> dict[str, Any]:
+    results = {}
+    with temporary_postgres() as server:
+        create_orders(server, rows)
+        server.execute("alter table orders add primary key (id)")
+        for plugin, connection in [("odbc", server.odbc), ("postgres", server.url)]:
+            source = {"type": plugin, "connection": connection, "table": "orders"}
+            for name, taken in checks_through(binary, source, runs, rows).items():
+                results[f"{plugin}: {name}, {rows} rows"] = figures(taken)
+        if rows == ORDERS and (peer := reladiff(server)):
+            results[f"reladiff, {rows} rows"] = figures([measure(peer) for _ in range(runs)])
+    return results
 
 
 def verifying(binary: str, runs: int) -> dict[str, Any]:
-    """Loading the `odbc` table with a primary key, verifying it, and a run that only looks for deletes."""
+    """Loading the `odbc` table with a primary key, verifying it, and only looking for deletes, through both sources."""
     return checks_of(binary, runs, ORDERS)
 
 

@@ -1,15 +1,24 @@
 //! Arrow data and raw bytes as they travel inside tasks, for `#[serde(with = ...)]`.
 
-use std::io::Cursor;
-
 use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 
 use crate::{Error, Result};
+
+/// A little more than [`encode`] will write, so that its output need not grow.
+pub(crate) fn expected_bytes(batch: &RecordBatch) -> Result<usize> {
+    // Each column has a description, padding, and a bit for each row even if none is NULL.
+    let mut bytes = batch.schema_ref().flattened_fields().len() * (512 + batch.num_rows() / 8);
+    for column in batch.columns() {
+        bytes += column.to_data().get_slice_memory_size()?;
+    }
+    Ok(bytes)
+}
 
 /// Appends a batch to `out`, with its schema.
 pub(crate) fn encode(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
@@ -18,8 +27,8 @@ pub(crate) fn encode(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
     Ok(writer.finish()?)
 }
 
-/// Reads what [`encode`] wrote.
-pub(crate) fn decode(encoded: &[u8]) -> Result<RecordBatch> {
+/// Reads what [`encode`] wrote. The batch shares the bytes, where they are owned and aligned.
+pub(crate) fn decode(encoded: impl Into<Buffer>) -> Result<RecordBatch> {
     // Arrow's reader has a limit on nesting that its writer lacks, and no error of its own for it.
     let explain = |error: ArrowError| {
         if !error.to_string().contains("DepthLimitReached") {
@@ -28,8 +37,8 @@ pub(crate) fn decode(encoded: &[u8]) -> Result<RecordBatch> {
         Error::data("a column nests too deeply to be merged")
             .with_hint("keep it as text, with the type `json` under `source.columns`")
     };
-    let batch = StreamReader::try_new(Cursor::new(encoded), None).map_err(explain)?.next();
-    Ok(batch.ok_or_else(|| Error::internal("a spilled batch is cut short"))??)
+    let batch = StreamDecoder::new().decode(&mut encoded.into()).map_err(explain)?;
+    batch.ok_or_else(|| Error::internal("a spilled batch is cut short"))
 }
 
 pub(crate) mod bytes {
@@ -54,6 +63,6 @@ pub(crate) mod batch {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RecordBatch, D::Error> {
-        decode(&bytes::deserialize(deserializer)?).map_err(de::Error::custom)
+        decode(bytes::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use serde::Serialize;
 
 use super::{logging, progress, text};
-use crate::{Error, Result};
+use crate::{Error, Notice, Result};
 
 static STDOUT_FAILURE: OnceLock<Error> = OnceLock::new();
 
@@ -43,6 +43,13 @@ pub(super) fn error(pipeline: Option<&str>, error: &Error) {
 
 pub(super) fn warn(pipeline: &str, warnings: &[String]) {
     warnings.iter().for_each(|warning| tracing::warn!(pipeline, "{warning}"));
+}
+
+/// Logs warnings with their codes.
+pub(super) fn notify(pipeline: &str, notices: &[Notice]) {
+    for notice in notices {
+        tracing::warn!(pipeline, code = notice.code, "{}", notice.message);
+    }
 }
 
 /// Writes a line to stderr.

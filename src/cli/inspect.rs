@@ -74,7 +74,7 @@ pub(super) async fn layout(ctx: &Context, file: args::File) -> Result<()> {
 
 fn describe(pipeline: &Pipeline, preview: &Preview) -> String {
     let config = pipeline.config();
-    console::warn(&config.name, &preview.warnings);
+    console::notify(&config.name, &preview.notices);
     let splits = text::count(preview.splits as u64, "split");
     let target = if preview.target_exists { "exists" } else { "will be created" };
     let facts = text::table([
@@ -107,7 +107,7 @@ fn list_difference(difference: &SchemaChange) -> [String; 2] {
 }
 
 fn as_json(name: &str, preview: &Preview) -> Value {
-    console::warn(name, &preview.warnings);
+    console::notify(name, &preview.notices);
     let columns = preview.schema.fields().iter();
     let columns = columns.map(|field| json!({"name": field.name(), "type": type_name(field.data_type())}));
     let differences = preview.column_differences.iter();
@@ -122,6 +122,7 @@ fn as_json(name: &str, preview: &Preview) -> Value {
         "columns": Vec::from_iter(columns),
         "column_differences": Vec::from_iter(differences),
         "warnings": preview.warnings,
+        "notices": preview.notices,
     })
 }
 

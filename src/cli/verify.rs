@@ -17,9 +17,7 @@ pub(super) async fn verify(ctx: &Context, args: args::Verify) -> Result<Exit> {
             Ok(pipeline) => pipeline.verify(options.clone()).await,
             Err(error) => VerifyReport::failed(entry.name, error),
         };
-        for notice in &report.notices {
-            tracing::warn!(pipeline = report.pipeline, code = notice.code, "{}", notice.message);
-        }
+        console::notify(&report.pipeline, &report.notices);
         if args.json {
             console::print_json(&report)?;
         } else if report.error.is_none() {

@@ -298,6 +298,23 @@ fn a_spark_function_that_would_give_more_than_a_gib_is_refused() {
 }
 
 #[test]
+fn steps_that_each_double_a_text_are_refused_before_memory_runs_out() {
+    let project = one_row();
+    for dialect in ["datafusion", "spark"] {
+        let first = json!({"derive": {"s": "repeat('x', 1024)"}});
+        let steps = |count| [vec![first.clone()], vec![json!({"derive": {"s": "concat(s, s)"}}); count]].concat();
+        let transform = |count| json!({"transform": {"dialect": dialect, "steps": steps(count)}});
+
+        configure(&project, "jsonfile", transform(40));
+        refuses(&project, 1, &["`transform.steps` make `s` larger than 256 MiB"]);
+
+        configure(&project, "jsonfile", transform(10));
+        run(&project).ok();
+        assert_eq!(project.table("lake/t").column("s")[0].as_str().unwrap().len(), MIB);
+    }
+}
+
+#[test]
 fn an_expression_that_would_overwhelm_the_parser_is_refused() {
     let project = one_row();
     for sql in [

@@ -161,6 +161,11 @@ impl Pass<'_> {
         }
 
         let mut written = self.write(&read).await?;
+        let changes_target = self.changes_target(&read, &written);
+        // A merge reads its lookback again on every run, and finds that it has those rows.
+        if changes_target {
+            read.scanned.warn_of_rescued_values(self.ctx);
+        }
 
         let mut progress = self.engine.advance(self.progress, &read)?;
         let mut remembered = std::mem::take(&mut written.remembered);
@@ -170,7 +175,7 @@ impl Pass<'_> {
         self.engine.check_warnings(self.ctx)?;
         self.engine.set_aside(self.ctx, &self.runner.worker, &read.scanned.rejects).await?;
         Ok(Staged {
-            changes_target: self.changes_target(&read, &written),
+            changes_target,
             notes: self.notes(&read)?,
             swept: written.swept,
             only_fills: false,

@@ -17,7 +17,7 @@ use crate::sink::Target;
 use crate::source::{Plan, Purpose};
 use crate::state::{Progress, Stored};
 use crate::types::{self, conform, storable_fields, unify};
-use crate::{Context, Error, ErrorKind, Result, SchemaChange};
+use crate::{Context, Error, ErrorKind, Notice, Result, SchemaChange};
 
 /// What the next run would start with.
 #[derive(Debug, Clone)]
@@ -42,6 +42,8 @@ pub struct Preview {
     pub column_differences: Vec<SchemaChange>,
     /// What deserves a look.
     pub warnings: Vec<String>,
+    /// The same, with their codes.
+    pub notices: Vec<Notice>,
 }
 
 /// How far a preview looks.
@@ -79,6 +81,7 @@ pub(crate) async fn preview(ctx: &Context, engine: &Engine, look: Look) -> Resul
     if let Some(merge) = engine.merge_of(&step.plan) {
         merge.check_keys(ctx, &merge.keys(engine, &step.plan)?, &scanned, &stored.target)?;
     }
+    scanned.warn_of_rescued_values(ctx);
     engine.warn_of_rows(ctx, &job, &scanned)?;
     engine.warn_of_columns(ctx, &step, &scanned, &stored.target)?;
     if matches!(look, Look::Check) {
@@ -100,6 +103,7 @@ pub(crate) async fn preview(ctx: &Context, engine: &Engine, look: Look) -> Resul
         target_exists: stored.target_exists(),
         column_differences,
         warnings: Vec::new(),
+        notices: Vec::new(),
     })
 }
 

@@ -1,10 +1,11 @@
-//! Where a merge keeps its sorted changes between tasks.
+//! Where sorted runs and spooled rows wait between tasks.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
@@ -19,14 +20,20 @@ pub(crate) enum Scratch {
     Shared(Location),
 }
 
+/// What is [put aside](Scratch::put_aside) fills no more than one in so many bytes of the budget.
+const ASIDE_SHARE: usize = 16;
+
 pub(crate) struct Local {
-    room: usize,
+    budget: usize,
+    in_memory: usize,
+    on_disk: usize,
     blobs: Vec<Held>,
     file: Option<File>,
 }
 
 enum Held {
     InMemory(Bytes),
+    Batch(RecordBatch),
     OnDiskAt(u64),
 }
 
@@ -36,9 +43,9 @@ fn spill_error(error: std::io::Error) -> Error {
 }
 
 impl Local {
-    fn put(&mut self, mut content: Vec<u8>) -> std::io::Result<usize> {
-        let held = if content.len() <= self.room {
-            self.room -= content.len();
+    fn put(&mut self, mut content: Vec<u8>, most_in_memory: usize) -> std::io::Result<usize> {
+        let held = if self.in_memory + content.len() <= most_in_memory {
+            self.in_memory += content.len();
             content.shrink_to_fit();
             Held::InMemory(content.into())
         } else {
@@ -51,6 +58,7 @@ impl Local {
             };
             let offset = file.seek(SeekFrom::End(0))?;
             file.write_all(&content)?;
+            self.on_disk += content.len();
             Held::OnDiskAt(offset)
         };
         self.blobs.push(held);
@@ -73,14 +81,51 @@ impl Local {
 
 impl Scratch {
     pub fn local(memory: usize) -> Self {
-        Self::Local(Mutex::new(Local { room: memory, blobs: Vec::new(), file: None }))
+        Self::Local(Mutex::new(Local { budget: memory, in_memory: 0, on_disk: 0, blobs: Vec::new(), file: None }))
+    }
+
+    fn lock_local(&self) -> Option<MutexGuard<'_, Local>> {
+        let Self::Local(local) = self else { return None };
+        Some(local.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// How much it holds, unless it is shared.
+    pub fn local_bytes(&self) -> Option<usize> {
+        self.lock_local().map(|local| local.in_memory + local.on_disk)
+    }
+
+    /// Keeps a `batch` of so many `bytes` as it is, and returns its name. `None` if it has no room in memory.
+    pub fn put_batch(&self, batch: &RecordBatch, bytes: usize) -> Option<String> {
+        let mut local = self.lock_local().filter(|local| local.in_memory + bytes <= local.budget)?;
+        local.in_memory += bytes;
+        local.blobs.push(Held::Batch(batch.clone()));
+        Some((local.blobs.len() - 1).to_string())
+    }
+
+    /// What [`put_batch`](Self::put_batch) has given this name, if it did.
+    pub fn get_batch(&self, name: &str) -> Option<RecordBatch> {
+        match self.lock_local()?.blobs.get(name.parse::<usize>().ok()?)? {
+            Held::Batch(batch) => Some(batch.clone()),
+            _ => None,
+        }
     }
 
     /// Keeps `content`, and returns its name.
     pub async fn put(&self, content: Vec<u8>) -> Result<String> {
+        self.put_within(content, |budget| budget).await
+    }
+
+    /// The same for what is read once, in order. It soon goes to disk.
+    pub async fn put_aside(&self, content: Vec<u8>) -> Result<String> {
+        self.put_within(content, |budget| budget / ASIDE_SHARE).await
+    }
+
+    async fn put_within(&self, content: Vec<u8>, share_of: fn(usize) -> usize) -> Result<String> {
         match self {
             Self::Local(local) => {
-                Ok(local.lock().unwrap_or_else(PoisonError::into_inner).put(content).map_err(spill_error)?.to_string())
+                let mut local = local.lock().unwrap_or_else(PoisonError::into_inner);
+                let most_in_memory = share_of(local.budget);
+                Ok(local.put(content, most_in_memory).map_err(spill_error)?.to_string())
             }
             Self::Shared(folder) => {
                 let name = uuid::Uuid::new_v4().simple().to_string();

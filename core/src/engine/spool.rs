@@ -5,20 +5,23 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::StreamExt;
 use tokio::sync::Mutex;
 
 use super::batches;
 use super::runner::Worker;
 use super::scan::{Goal, ScanJob};
+use super::scratch::Scratch;
 use crate::source::{Chunk, ChunkStream, Malformed, Reach, ReadRequest, Split, Spooled};
 use crate::{Context, Error, Result, wire};
 
 /// A preview stops spooling after so many rows more than it shows, since a filter may drop some.
 const PREVIEW_MARGIN: usize = 10_000;
 
-// The first byte of a spooled chunk.
+// The last byte of a spooled chunk. As the first, it would push a batch's values out of alignment.
 const ROWS: u8 = 0;
 const MALFORMED: u8 = 1;
 const NOTE: u8 = 2;
@@ -89,46 +92,54 @@ async fn record(ctx: &Context, worker: &Worker, request: &ReadRequest, rows_left
         if let Chunk::Rows(batch) = &chunk {
             *rows_left = rows_left.saturating_sub(batch.num_rows());
         }
-        let encoded = encode(&chunk)?;
-        spooled.push(Spooled { bytes: encoded.len() as u64, name: worker.scratch.put(encoded).await? });
+        spooled.push(put(&worker.scratch, &chunk).await?);
     }
     Ok(spooled)
+}
+
+async fn put(scratch: &Scratch, chunk: &Chunk) -> Result<Spooled> {
+    if let Chunk::Rows(batch) = chunk {
+        let bytes = wire::expected_bytes(batch)?;
+        if let Some(name) = scratch.put_batch(batch, bytes) {
+            return Ok(Spooled { name, bytes: bytes as u64 });
+        }
+    }
+    let encoded = encode(chunk)?;
+    Ok(Spooled { bytes: encoded.len() as u64, name: scratch.put(encoded).await? })
+}
+
+async fn get(scratch: Arc<Scratch>, spooled: Spooled) -> Result<Chunk> {
+    match scratch.get_batch(&spooled.name) {
+        Some(batch) => Ok(Chunk::Rows(batch)),
+        None => decode(scratch.get(&spooled.name, 0..spooled.bytes).await?),
+    }
 }
 
 /// The chunks of a split, from the spool if they are there, and else from the source.
 pub(super) async fn read(ctx: &Context, worker: &Worker, request: &ReadRequest) -> Result<ChunkStream> {
     let Reach::Spooled(chunks) = &request.split.reach else { return worker.plugins.source.read(ctx, request).await };
     let scratch = worker.scratch.clone();
-    let fetch = move |chunk: Spooled| {
-        let scratch = scratch.clone();
-        async move { decode(&scratch.get(&chunk.name, 0..chunk.bytes).await?) }
-    };
-    let spooled = futures::stream::iter(chunks.clone()).then(fetch).boxed();
+    let spooled = futures::stream::iter(chunks.clone()).then(move |chunk| get(scratch.clone(), chunk)).boxed();
     Ok(worker.plugins.source.parse_spooled(ctx, request, spooled))
 }
 
 fn encode(chunk: &Chunk) -> Result<Vec<u8>> {
-    let mut encoded = Vec::new();
-    match chunk {
+    let (mut encoded, kind) = match chunk {
         Chunk::Rows(batch) => {
-            encoded.push(ROWS);
+            let mut encoded = Vec::with_capacity(wire::expected_bytes(batch)?);
             wire::encode(batch, &mut encoded)?;
+            (encoded, ROWS)
         }
-        Chunk::Malformed(record) => {
-            encoded.push(MALFORMED);
-            serde_json::to_writer(&mut encoded, record)?;
-        }
-        Chunk::Note(note) => {
-            encoded.push(NOTE);
-            serde_json::to_writer(&mut encoded, note)?;
-        }
-    }
+        Chunk::Malformed(record) => (serde_json::to_vec(record)?, MALFORMED),
+        Chunk::Note(note) => (serde_json::to_vec(note)?, NOTE),
+    };
+    encoded.push(kind);
     Ok(encoded)
 }
 
-fn decode(encoded: &[u8]) -> Result<Chunk> {
-    match encoded.split_first() {
-        Some((&ROWS, batch)) => Ok(Chunk::Rows(wire::decode(batch)?)),
+fn decode(encoded: Bytes) -> Result<Chunk> {
+    match encoded.split_last() {
+        Some((&ROWS, batch)) => Ok(Chunk::Rows(wire::decode(encoded.slice_ref(batch))?)),
         Some((&MALFORMED, record)) => Ok(Chunk::Malformed(serde_json::from_slice::<Malformed>(record)?)),
         Some((&NOTE, note)) => Ok(Chunk::Note(serde_json::from_slice(note)?)),
         _ => Err(Error::internal("a spooled chunk is damaged")),

@@ -210,7 +210,7 @@ impl Pipeline {
     async fn look(&self, look: Look) -> Result<Preview> {
         let (preview, notices) =
             self.perform(|ctx, engine| async move { engine::preview(&ctx, &engine, look).await }).await;
-        Ok(Preview { warnings: messages(&notices), ..preview? })
+        Ok(Preview { warnings: messages(&notices), notices, ..preview? })
     }
 
     /// A table of the source's record layout, if it has one.

@@ -147,6 +147,19 @@ fn an_update_clears_what_was_rescued_and_a_repair_sees_a_changed_one() {
 }
 
 #[test]
+fn a_merge_that_only_reads_its_lookback_again_does_not_warn_again() {
+    let load = "load: {mode: incremental_watermark, watermark_column: w, watermark_lookback: 5}";
+    let project = loaded("", "on_type_change: rescue, match_keys: id", load, &[r#"{"id": 1, "w": 1, "v": 1}"#]);
+    deliver(&project, 2, &[r#"{"id": 2, "w": 2, "v": "a"}"#]);
+    assert!(project.run().ok().codes().contains(&"values_rescued"));
+    project.append("in/2.jsonl", "\n");
+
+    let idle = project.run().ok();
+
+    assert!(idle.rows("read") > 0 && idle.codes().is_empty(), "{idle:?}");
+}
+
+#[test]
 fn a_number_is_rescued_where_the_column_cannot_widen() {
     let first = [r#"{"id": 1, "v": 9007199254740993}"#];
     let (table, folder) = (loaded("", RESCUE, FILES, &first), loaded("type: parquet", RESCUE, FILES, &first));

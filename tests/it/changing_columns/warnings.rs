@@ -50,6 +50,10 @@ fn a_changed_transform_warns_until_a_commit_and_another_spelling_is_no_change() 
     project.pipeline(&yaml("jsonfile", "", "", &format!("{FILES}\n{}", first.replace("'X'", "'x'"))));
 
     project.cli(&["check", "pipeline.yaml"]).ok().says(&["`transform` has changed", "--repair", "--full-refresh"]);
+    assert_eq!(
+        project.cli(&["check", "pipeline.yaml", "--json"]).ok().json()["notices"][0]["code"],
+        "transform_changed"
+    );
     assert_eq!(project.run().ok().codes(), ["transform_changed"]);
     deliver(&project, 2, &[&row(2)]);
     assert_eq!(project.run().ok().codes(), ["transform_changed"]);

@@ -62,6 +62,28 @@ fn rows_that_are_left_out_are_counted_in_the_report_and_not_quoted() {
 }
 
 #[test]
+fn a_row_that_would_fail_a_run_is_named_by_its_place_and_not_quoted() {
+    let watermark =
+        "load: {mode: incremental_watermark, watermark_column: v, watermark_type: long, on_bad_watermark: fail}";
+    let cases = [("columns: {v: int}", ""), ("", watermark), ("", "transform: {derive: {n: cast(v as int)}}")];
+    for (source, rest) in cases {
+        let project = pipeline(source, rest);
+        deliver(&project, "1", &["a 1 7"]);
+        project.run().ok();
+        deliver(&project, "2", &["b 2 8", "c 3 secret"]);
+
+        let check = project.verify(&[]).fails(1, &["2.jsonl", "cannot be compared", "run --dry-run"]);
+
+        assert!(!format!("{check:?}").contains("secret"), "{check:?}");
+        project.run_with(&["--dry-run"]).fails(1, &["secret"]);
+    }
+
+    let project = pipeline("", "");
+    project.write("in/1.json", r#"[{"k": 1} secret {"k": 2}]"#);
+    assert!(!format!("{:?}", project.verify(&[]).fails(1, &["1.json", "cannot be compared"])).contains("secret"));
+}
+
+#[test]
 fn what_the_next_run_would_load_is_pending_in_every_incremental_mode() {
     let loads = [
         "mode: incremental_watermark, watermark_column: c",

@@ -6,7 +6,7 @@ use arrow::datatypes::Fields;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::engine::merge::{Changes, Fold, KeyRange, SortedRun};
+use crate::engine::merge::{Changes, Fold, KeyRange, Pick, SortedRun};
 use crate::engine::scratch::Scratch;
 
 /// The names of the sorted runs that one read has left.
@@ -33,7 +33,10 @@ impl Input {
         fold: &Fold,
     ) -> Result<Side> {
         let (entries, rows) = self.unsorted(scratch, range, fields, fold).await?;
-        let rows = entries.winners(rows, fold)?.iter().map(|winner| winner.row).collect();
+        let rows = match fold.pick {
+            Pick::All => entries.sorted(rows),
+            _ => entries.winners(rows, fold)?.iter().map(|winner| winner.row).collect(),
+        };
         Ok(Side::new(entries, rows))
     }
 

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 use super::WHOLE_ROW;
 use crate::Result;
 use crate::engine::batches;
-use crate::engine::merge::{ChangeKind, Fold, as_changes};
+use crate::engine::merge::{ChangeKind, Fold, Pieces, as_changes};
 use crate::state::fingerprint::ColumnHashes;
 use crate::types::same_name;
 
@@ -43,6 +43,10 @@ pub(crate) enum Digest {
 }
 
 impl Entries {
+    pub fn pieces(&self) -> Pieces {
+        if self.keeps_values { Pieces::Large } else { Pieces::Small }
+    }
+
     /// The entries of rows, in the form that sorted runs take.
     pub fn of(
         &self,

@@ -16,14 +16,14 @@ use serde::{Deserialize, Serialize};
 use super::aligned::{Input, Side, in_step};
 use super::entries::{Digest, Entries};
 use super::repair::{Mending, Patch, Repair};
-use super::target::{Address, list_as};
+use super::target::{Address, Kept, list};
 use super::verify::{fold_of, not_compared};
-use super::{Comparing, WHOLE_ROW, unfolded};
+use super::{Comparing, WHOLE_ROW, Wanted, ranges, unfolded};
 use crate::config::{LoadMode, OnNewColumn, PipelineConfig};
 use crate::engine::batches::{self, BATCH_ROWS};
 use crate::engine::column_changes::listed;
 use crate::engine::merge::notes::with_notes;
-use crate::engine::merge::{CompletedAlone, Fold, KeyRange, complete_alone, key_ranges};
+use crate::engine::merge::{CompletedAlone, Fold, KeyRange, Pieces, complete_alone};
 use crate::engine::pass::{Pass, Read};
 use crate::engine::planning::Demand;
 use crate::engine::runner::{Job, Worker};
@@ -157,7 +157,7 @@ async fn scan(pass: &Pass<'_>, mut demand: Demand, earlier: &Scanned, fold: &Fol
     demand.seen = earlier.shape.seen.clone();
     demand.widening = earlier.widening.clone();
     let step = Step::whole(pass.ctx, pass.engine, demand).await?;
-    let comparing = Comparing { fold: fold.clone(), entries: entries(fold, roles), keys_alone: false };
+    let comparing = Comparing { fold: fold.clone(), entries: entries(fold, roles), wanted: Wanted::Rows };
     let pass = Pass { comparing: Some(&comparing), ..*pass };
     pass.scan_later_pages(pass.scan(step).await?).await
 }
@@ -175,12 +175,12 @@ async fn stage(pass: &Pass<'_>, source: &Read, fold: &Fold, roles: Roles) -> Res
         _ => None,
     };
     let fields = source.scanned.shape.staged();
-    let stored = list_as(pass, &fold.keys, &fields, entries(fold, &roles), flag.as_ref()).await?;
+    let stored = list(pass, &fold.keys, &fields, &entries(fold, &roles), Kept::AddressAndValues, flag.as_ref()).await?;
 
     let whole_row = (fold.keys == [WHOLE_ROW]).then(|| Arc::new(Field::new(WHOLE_ROW, DataType::Binary, true)));
     let entry_fields: Fields = fields.iter().cloned().chain(whole_row).collect();
     let all = [&source.scanned.runs[..], &next_run, &stored.runs].concat();
-    let ranges = key_ranges(ctx, &all, &entry_fields, fold, runner.slots(ctx))?;
+    let ranges = ranges(pass, &all, &entry_fields, fold, Pieces::Large)?;
     let destination = Destination { snapshot: target.snapshot.clone(), kind: WriteKind::Edit };
     let job = FillJob {
         destination: destination.clone(),

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::aligned::{Input, in_step};
 use super::entries::Entries;
-use super::target::{Listed, list};
-use super::{Comparing, DeleteLimit, Deletes, key_fields, unfolded};
+use super::target::{Kept, Listed, list};
+use super::{Comparing, DeleteLimit, Deletes, Wanted, key_fields, ranges, unfolded};
 use crate::engine::batches::{self, BATCH_ROWS};
 use crate::engine::merge::{
-    ChangeKind, Filtered, Flag, Fold, KeyRange, SortedRun, SortedRunWriter, as_changes, key_ranges,
+    ChangeKind, Filtered, Flag, Fold, KeyRange, Pieces, SortedRun, SortedRunWriter, as_changes,
 };
 use crate::engine::pass::Pass;
 use crate::engine::runner::{Job, Worker};
@@ -49,7 +49,7 @@ pub(in crate::engine) async fn find_gone(
     present: &[SortedRun],
 ) -> Result<Gone> {
     let fields = key_fields(fold, fields)?;
-    let target = list(pass, &fold.keys, &fields, &Entries::default(), flag).await?;
+    let target = list(pass, &fold.keys, &fields, &Entries::default(), Kept::Nothing, flag).await?;
     subtract(pass, fold, &fields, &target, present).await
 }
 
@@ -64,7 +64,7 @@ pub(in crate::engine) async fn sweep(
     limit: DeleteLimit,
 ) -> Result<Option<Gone>> {
     let mut fields = key_fields(fold, fields)?;
-    let target = list(pass, &fold.keys, &fields, &Entries::default(), flag).await?;
+    let target = list(pass, &fold.keys, &fields, &Entries::default(), Kept::Nothing, flag).await?;
     let mut present = changes.to_vec();
     let mut deletes = Deletes { rows: 0, target_rows: target.live_rows, source_rows: 0 };
     let mut gone = Gone::default();
@@ -95,12 +95,13 @@ async fn read_keys(pass: &Pass<'_>, fold: &Fold) -> Result<Option<SourceKeys>> {
     let mut demand = engine.demand_for_all(pass.progress, pass.kind.now)?;
     demand.request.window = None;
     // Where a row that fails the filter leaves the target, it takes more than its key to tell.
-    let keys_alone = fold.filtered == Filtered::IsDropped || !engine.config.transform.filters();
-    if keys_alone {
+    let keys_tell = fold.filtered == Filtered::IsDropped || !engine.config.transform.filters();
+    let wanted = if keys_tell { Wanted::Keys } else { Wanted::Rows };
+    if wanted == Wanted::Keys {
         demand.request.columns = Comparing::source_columns(&fold.keys, &engine.config.transform);
     }
     let plan = engine.plan(ctx, &demand.request).await?;
-    let goal = Goal::Compare(Comparing { fold: unfolded(&fold.keys), entries: Entries::default(), keys_alone });
+    let goal = Goal::Compare(Comparing { fold: unfolded(&fold.keys), entries: Entries::default(), wanted });
     let job = engine.scan_job(&demand, &plan, pass.schema(), goal)?;
     let scanned = scan(ctx, runner, job, &plan.splits, &vec![true; plan.splits.len()]).await?;
 
@@ -128,7 +129,7 @@ async fn subtract(
     present: &[SortedRun],
 ) -> Result<Gone> {
     let Pass { ctx, runner, .. } = *pass;
-    let ranges = key_ranges(ctx, &[present, &target.runs].concat(), fields, fold, runner.slots(ctx))?;
+    let ranges = ranges(pass, &[present, &target.runs].concat(), fields, fold, Pieces::Small)?;
     let job = GoneJob {
         keys: fold.keys.clone(),
         fields: fields.clone(),

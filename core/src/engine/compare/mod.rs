@@ -26,7 +26,8 @@ pub(super) use target::ListJob;
 pub(crate) use verify::verify;
 
 use super::batches;
-use super::merge::{Fold, Pick};
+use super::merge::{Fold, KeyRange, Pick, Pieces, SortedRun, key_ranges};
+use super::pass::Pass;
 use crate::config::Transform;
 use crate::types::same_name;
 use crate::{Error, Result};
@@ -42,8 +43,18 @@ const FEW_ROWS: u64 = 1000;
 pub(crate) struct Comparing {
     pub fold: Fold,
     pub entries: Entries,
-    /// Only the keys are read and computed.
-    pub keys_alone: bool,
+    pub wanted: Wanted,
+}
+
+/// What a source is read for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Wanted {
+    /// A run needs the keys, so nothing else is read or computed.
+    Keys,
+    /// A run needs whole rows.
+    Rows,
+    /// `verify`, whose report shows no value of a row but its key.
+    Report,
 }
 
 impl Comparing {
@@ -60,7 +71,7 @@ impl Comparing {
 
     /// What the scan needs of the pipeline's transform. A key is there whether or not its row passes the filter.
     pub fn transform(&self, pipelines: &Transform) -> Transform {
-        if !self.keys_alone {
+        if self.wanted != Wanted::Keys {
             return pipelines.clone();
         }
         let Some(columns) = Self::source_columns(&self.fold.keys, pipelines) else {
@@ -75,6 +86,12 @@ impl Comparing {
 /// Sorts by `keys`, and keeps every row.
 fn unfolded(keys: &[String]) -> Fold {
     Fold { keys: keys.to_vec(), pick: Pick::All, ..Fold::default() }
+}
+
+/// Cuts the keys of `runs` into ranges, one for each task.
+fn ranges(pass: &Pass, runs: &[SortedRun], fields: &Fields, fold: &Fold, pieces: Pieces) -> Result<Vec<KeyRange>> {
+    let Pass { ctx, runner, .. } = *pass;
+    key_ranges(pieces.bytes(ctx, &runner.worker.scratch), runs, fields, fold, runner.slots(ctx))
 }
 
 /// The columns among `fields` that hold the keys.

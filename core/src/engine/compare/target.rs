@@ -1,4 +1,4 @@
-//! Reading a target's rows as entries. The order of each says where the row is.
+//! Reading a target's rows as entries. Where rows are to be mended, the order of each says where its row is.
 
 use std::sync::Arc;
 
@@ -54,6 +54,7 @@ pub(in crate::engine) struct ListJob {
     columns: Fields,
     keys: Vec<String>,
     entries: Entries,
+    has_addresses: bool,
     flag: Option<Flag>,
 }
 
@@ -63,23 +64,21 @@ pub(in crate::engine) struct ListOutput {
     live_rows: u64,
 }
 
+/// What a listing keeps of each row, besides its key and digest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kept {
+    Nothing,
+    Address,
+    AddressAndValues,
+}
+
 /// Lists the target of `pass` by `keys`, reading only `columns`.
 pub(super) async fn list(
     pass: &Pass<'_>,
     keys: &[String],
     columns: &Fields,
     entries: &Entries,
-    flag: Option<&Flag>,
-) -> Result<Listed> {
-    list_as(pass, keys, columns, Entries { keeps_values: false, ..entries.clone() }, flag).await
-}
-
-/// The same, but the entries may keep their values.
-pub(super) async fn list_as(
-    pass: &Pass<'_>,
-    keys: &[String],
-    columns: &Fields,
-    entries: Entries,
+    kept: Kept,
     flag: Option<&Flag>,
 ) -> Result<Listed> {
     let Pass { ctx, runner, target, .. } = *pass;
@@ -92,7 +91,8 @@ pub(super) async fn list_as(
         snapshot: target.snapshot.clone(),
         columns: Flag::added_to(flag, columns),
         keys: keys.to_vec(),
-        entries,
+        entries: Entries { keeps_values: kept == Kept::AddressAndValues, ..entries.clone() },
+        has_addresses: kept != Kept::Nothing,
         flag: flag.cloned(),
     };
     let tasks: Vec<_> = parts.iter().cloned().enumerate().collect();
@@ -112,7 +112,7 @@ impl Job for ListJob {
 
     async fn run(&self, worker: &Worker, ctx: &Context, (index, part): Self::Task) -> Result<ListOutput> {
         let fold = unfolded(&self.keys);
-        let mut runs = SortedRunWriter::new(ctx, &worker.scratch, fold.clone());
+        let mut runs = SortedRunWriter::in_pieces(ctx, &worker.scratch, fold.clone(), self.entries.pieces());
         let editor = worker.plugins.editor()?;
         let mut stream = editor.read(ctx, &self.snapshot, &part, batches::schema(&self.columns), None).await?;
         let (mut before, mut live_rows) = (0, 0);
@@ -125,9 +125,11 @@ impl Job for ListJob {
                 flag.is_set(&column)?.values().set_indices().for_each(|row| kinds[row] = ChangeKind::Delete);
             }
             live_rows += kinds.iter().filter(|kind| **kind == ChangeKind::Upsert).count() as u64;
-            let positions = (0..rows).map(|row| before + row as u64);
-            let orders = positions.map(|position| Address { part: index, position }.to_order());
-            let orders = BinaryArray::from_iter_values(orders);
+            let address = |row: usize| Address { part: index, position: before + row as u64 }.to_order();
+            let orders = match self.has_addresses {
+                true => BinaryArray::from_iter_values((0..rows).map(address)),
+                false => BinaryArray::new_null(rows),
+            };
             runs.push(self.entries.of(&fold, &batch, kinds, orders, BinaryArray::new_null(rows))?).await?;
             before += rows as u64;
         }

@@ -14,10 +14,10 @@ use super::doubts::{check_repair, obstacle_to_deletes, unverifiable_history};
 use super::entries::{Digest, Entries};
 use super::judge::{Excuses, JudgeJob, Judged, MOST_SAMPLES};
 use super::repair::Repair;
-use super::target::{Listed, list};
-use super::{Comparing, DeleteLimit, Deletes, WHOLE_ROW, key_fields, unfolded};
+use super::target::{Kept, Listed, list};
+use super::{Comparing, DeleteLimit, Deletes, WHOLE_ROW, Wanted, key_fields, ranges, unfolded};
 use crate::config::{OnMatch, OnNoMatchTarget};
-use crate::engine::merge::{Flag, Fold, Memory, MergeRules, SortedRun, key_ranges};
+use crate::engine::merge::{Flag, Fold, Memory, MergeRules, SortedRun};
 use crate::engine::pass::{Pass, Read, RunKind};
 use crate::engine::planning::Demand;
 use crate::engine::stager::Destination;
@@ -182,7 +182,7 @@ impl<'a> Verification<'a> {
     /// Scans `step` and the pages after it into entries.
     async fn scan(&mut self, mut step: Step, entries: Entries) -> Result<Read> {
         step.demand.widening = self.widening.clone();
-        let comparing = Comparing { fold: self.fold.clone(), entries, keys_alone: false };
+        let comparing = Comparing { fold: self.fold.clone(), entries, wanted: Wanted::Report };
         let pass = Pass { comparing: Some(&comparing), ..self.pass };
         let read = pass.scan_later_pages(pass.scan(step).await?).await?;
         self.widening = read.scanned.widening.clone();
@@ -211,7 +211,8 @@ impl<'a> Verification<'a> {
                 || (compares_values && position(&shape.output, field.name()).is_some())
         };
         let columns: Fields = shape.staged().iter().filter(is_read).cloned().collect();
-        let target = list(&self.pass, &self.fold.keys, &columns, &entries, absence.as_ref()).await?;
+        let kept = if entries.keeps_values { Kept::Address } else { Kept::Nothing };
+        let target = list(&self.pass, &self.fold.keys, &columns, &entries, kept, absence.as_ref()).await?;
         Ok(Round { read, entries, flag, target })
     }
 
@@ -243,7 +244,7 @@ impl<'a> Verification<'a> {
         let source_before = before.map(|before| &before.read.scanned.runs[..]);
         let fields = key_fields(&self.fold, &self.with_whole_row(&round.read.scanned.shape.staged()))?;
         let all = [source, source_before.unwrap_or_default(), &self.next_run, &round.target.runs].concat();
-        let ranges = key_ranges(ctx, &all, &fields, &self.fold, runner.slots(ctx))?;
+        let ranges = ranges(&self.pass, &all, &fields, &self.fold, round.entries.pieces())?;
         let may_be_loaded = |file: &&FileInfo| self.ledger.as_ref().is_none_or(|ledger| ledger.knows(&file.name));
         let file_waits = round.read.step.plan.waiting.iter().find(may_be_loaded).inspect(|file| {
             let message =

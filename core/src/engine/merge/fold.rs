@@ -231,11 +231,35 @@ impl Changes {
             .join(", ")
     }
 
+    /// `rows` in key order.
+    pub fn sorted(&self, mut rows: Vec<u32>) -> Vec<u32> {
+        rows.sort_by_key(|row| self.encoded.row(*row as usize));
+        rows
+    }
+
+    /// The rows that may still matter once other changes to their keys are known, in key order.
+    pub(super) fn worth_keeping(&self, fold: &Fold) -> Result<Vec<u32>> {
+        let all = (0..self.kinds.len() as u32).collect();
+        if fold.pick == Pick::All {
+            return Ok(self.sorted(all));
+        }
+        let mut kept = Vec::with_capacity(self.kinds.len());
+        for winner in self.winners(all, fold)? {
+            let first = kept.len();
+            for row in [Some(winner.row), winner.upsert, winner.rival, winner.tied].into_iter().flatten() {
+                if !kept[first..].contains(&row) {
+                    kept.push(row);
+                }
+            }
+        }
+        Ok(kept)
+    }
+
     /// The winners among `rows`, in key order.
-    pub fn winners(&self, mut rows: Vec<u32>, fold: &Fold) -> Result<Vec<Winner>> {
+    pub fn winners(&self, rows: Vec<u32>, fold: &Fold) -> Result<Vec<Winner>> {
         let key = |row: &u32| self.encoded.row(*row as usize);
         let alone = |row: u32| Winner { row, upsert: None, rival: None, tied: None };
-        rows.sort_by(|a, b| key(a).cmp(&key(b)));
+        let rows = self.sorted(rows);
         if fold.pick == Pick::All {
             return Ok(rows.into_iter().map(alone).collect());
         }

@@ -38,7 +38,7 @@ pub(crate) use fold::{ChangeKind, Changes, Filtered, Fold, Pick, as_changes, as_
 pub(crate) use partial::{CompletedAlone, complete_alone, unapplied};
 pub(crate) use remove::{Positions, RemoveJob};
 pub(crate) use share::MovedKeys;
-pub(crate) use sorted_runs::{KeyRange, SortedRun, SortedRunWriter};
+pub(crate) use sorted_runs::{KeyRange, Pieces, SortedRun, SortedRunWriter};
 pub(crate) use stored_order::StoredOrder;
 
 use self::edit::Editing;
@@ -190,7 +190,8 @@ impl MergeJob {
     }
 
     pub async fn stage(self, ctx: &Context, runner: &Runner, runs: &[SortedRun]) -> Result<Merged> {
-        let ranges = key_ranges(ctx, runs, &self.fields, &self.rules.fold, runner.slots(ctx))?;
+        let piece_bytes = Pieces::Large.bytes(ctx, &runner.worker.scratch);
+        let ranges = key_ranges(piece_bytes, runs, &self.fields, &self.rules.fold, runner.slots(ctx))?;
         let shares = self.rules.moved.shares(ranges);
         let job = Arc::new(self);
         let mut merged = Merged { superseded: runs.iter().map(|run| run.dropped).sum(), ..Merged::default() };
@@ -305,14 +306,14 @@ impl MergeJob {
 }
 
 pub(crate) fn key_ranges(
-    ctx: &Context,
+    piece_bytes: usize,
     runs: &[SortedRun],
     fields: &Fields,
     fold: &Fold,
     slots: usize,
 ) -> Result<Vec<KeyRange>> {
     let keys = fold.key_columns(&RecordBatch::new_empty(batches::schema(fields)))?;
-    sorted_runs::ranges(ctx, runs, keys.schema_ref(), slots)
+    sorted_runs::ranges(piece_bytes, runs, keys.schema_ref(), slots)
 }
 
 /// Stages the rows of `runs` in key order, in one stream.
@@ -324,7 +325,7 @@ pub(crate) async fn stage_sorted(
     fold: &Fold,
     stager: &mut Stager,
 ) -> Result<()> {
-    for range in key_ranges(ctx, runs, fields, fold, 1)? {
+    for range in key_ranges(Pieces::Large.bytes(ctx, &worker.scratch), runs, fields, fold, 1)? {
         let (changes, rows) = range.load(&worker.scratch, fields, fold).await?;
         for winners in changes.winners(rows, fold)?.chunks(BATCH_ROWS) {
             ctx.check_cancelled()?;

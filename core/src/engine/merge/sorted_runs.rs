@@ -18,24 +18,42 @@ use crate::{Context, Result, wire};
 /// Smaller runs and ranges would multiply the reading, however little memory is allowed. Larger ones could overflow the
 /// offsets of a text column.
 const PIECE_BYTES: std::ops::RangeInclusive<usize> = 8 << 20..=512 << 20;
-/// A range reads whole blocks, so it wastes about this much for each run.
+/// A range reads whole blocks, so it wastes about one for each run. This is the size of the largest.
 const BLOCK_BYTES: usize = 128 << 10;
+const LEAST_BLOCKS_PER_PIECE: usize = 256;
 /// A block of packed rows gains at most about this much when it is unpacked.
 const UNPACKED_BLOCK_BYTES: usize = 1 << 20;
+/// Small pieces grow once the scratch holds more than this many. So there are never many more of them than of large ones.
+const SMALL_PIECES: usize = 128;
 
-/// The bytes of changes that one task holds at a time. Sorting them takes as much again.
-fn piece_bytes(ctx: &Context) -> usize {
-    (ctx.memory_per_call() / 2).clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end())
+/// How much of the changes one task holds at a time, as a run or as a range. Sorting them takes as much again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pieces {
+    /// As much as memory allows, since each range probes the target or writes files of its own.
+    Large,
+    /// For keys and digests, which are only compared. They gain nothing from more, nor from staying in memory.
+    Small,
 }
 
-/// How many of these changes, which take `bytes` together, make a block.
+impl Pieces {
+    pub fn bytes(self, ctx: &Context, scratch: &Scratch) -> usize {
+        let large = (ctx.memory_per_call() / 2).clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end());
+        match (self, scratch.local_bytes()) {
+            (Self::Small, Some(held)) => (held / SMALL_PIECES).clamp(*PIECE_BYTES.start(), large),
+            // On a cluster, each piece costs requests.
+            _ => large,
+        }
+    }
+}
+
+/// How many of these changes, which take `bytes` together, make a block in a run of about `piece_bytes`.
 ///
 /// Each block repeats the schema, so a table of many columns gets larger blocks. Rows that are merely long do not, or
 /// every range would load most of every run.
-fn block_rows(changes: &RecordBatch, bytes: usize) -> usize {
+fn block_rows(changes: &RecordBatch, bytes: usize, piece_bytes: usize) -> usize {
     let rows_in = |block_bytes: usize| block_bytes * changes.num_rows() / bytes.max(1);
     let worth_the_schema = rows_in(changes.schema_ref().flattened_fields().len() << 10).clamp(1, 64);
-    rows_in(BLOCK_BYTES).max(worth_the_schema)
+    rows_in(BLOCK_BYTES.min(piece_bytes / LEAST_BLOCKS_PER_PIECE)).max(worth_the_schema)
 }
 
 /// Changes in key order, kept in the scratch as blocks that can be read alone.
@@ -60,8 +78,11 @@ impl SortedRun {
 }
 
 pub(crate) struct SortedRunWriter<'a> {
+    ctx: Context,
     scratch: &'a Scratch,
     fold: Fold,
+    pieces: Pieces,
+    /// The bytes at which the pending changes become a run.
     limit: usize,
     /// The schema in which the pending changes came, and how they are packed.
     schema: Option<SchemaRef>,
@@ -73,10 +94,16 @@ pub(crate) struct SortedRunWriter<'a> {
 
 impl<'a> SortedRunWriter<'a> {
     pub fn new(ctx: &Context, scratch: &'a Scratch, fold: Fold) -> Self {
+        Self::in_pieces(ctx, scratch, fold, Pieces::Large)
+    }
+
+    pub fn in_pieces(ctx: &Context, scratch: &'a Scratch, fold: Fold, pieces: Pieces) -> Self {
         Self {
+            ctx: ctx.clone(),
             scratch,
             fold,
-            limit: piece_bytes(ctx),
+            pieces,
+            limit: 0,
             schema: None,
             packing: None,
             pending: Vec::new(),
@@ -92,6 +119,7 @@ impl<'a> SortedRunWriter<'a> {
         }
         if self.pending_bytes >= self.limit || self.schema.as_ref() != Some(changes.schema_ref()) {
             self.flush().await?;
+            self.limit = self.pieces.bytes(&self.ctx, self.scratch);
             self.schema = Some(changes.schema());
             self.packing = self.packing_for(&changes);
         }
@@ -116,15 +144,7 @@ impl<'a> SortedRunWriter<'a> {
         let all = concat_batches(&schema, &std::mem::take(&mut self.pending))?;
         self.pending_bytes = 0;
         let changes = Changes::new(&all, &self.fold)?;
-        let mut kept = Vec::with_capacity(all.num_rows());
-        for winner in changes.winners((0..all.num_rows() as u32).collect(), &self.fold)? {
-            let first = kept.len();
-            for row in [Some(winner.row), winner.upsert, winner.rival, winner.tied].into_iter().flatten() {
-                if !kept[first..].contains(&row) {
-                    kept.push(row);
-                }
-            }
-        }
+        let kept = changes.worth_keeping(&self.fold)?;
         let size = all.get_array_memory_size();
         let mut content = Vec::with_capacity(size + size / 8);
         let mut saved_per_row = 0;
@@ -132,7 +152,7 @@ impl<'a> SortedRunWriter<'a> {
             packing.encode(&mut content)?;
             saved_per_row = packing.bytes_saved_per_row();
         }
-        let block_rows = block_rows(&all, size).min((UNPACKED_BLOCK_BYTES / saved_per_row.max(1)).max(1));
+        let block_rows = block_rows(&all, size, self.limit).min((UNPACKED_BLOCK_BYTES / saved_per_row.max(1)).max(1));
         let (mut offsets, mut ends) = (vec![content.len() as u64], Vec::new());
         for block in kept.chunks(block_rows) {
             wire::encode(&batches::take(&all, block.iter().copied())?, &mut content)?;
@@ -140,9 +160,15 @@ impl<'a> SortedRunWriter<'a> {
             ends.extend([block[0], block[block.len() - 1]]);
         }
         let bounds = batches::take(&changes.keys, ends)?;
-        let dropped = changes.count(0..all.num_rows() as u32) - changes.count(kept);
+        let dropped = match kept.len() == all.num_rows() {
+            true => 0,
+            false => changes.count(0..all.num_rows() as u32) - changes.count(kept),
+        };
         drop((all, changes));
-        let name = self.scratch.put(content).await?;
+        let name = match self.pieces {
+            Pieces::Large => self.scratch.put(content).await?,
+            Pieces::Small => self.scratch.put_aside(content).await?,
+        };
         self.runs.push(SortedRun { name, offsets, bytes_saved_per_block: saved_per_row * block_rows, bounds, dropped });
         Ok(())
     }
@@ -178,7 +204,7 @@ impl Slice {
         let content = scratch.get(run, offsets[0]..offsets[offsets.len() - 1]).await?;
         let mut blocks = Vec::new();
         for ends in offsets.windows(2) {
-            blocks.push(wire::decode(&content[(ends[0] - offsets[0]) as usize..(ends[1] - offsets[0]) as usize])?);
+            blocks.push(wire::decode(content.slice((ends[0] - offsets[0]) as usize..(ends[1] - offsets[0]) as usize))?);
         }
         if self.packing_bytes == 0 {
             return Ok(blocks);
@@ -248,8 +274,8 @@ impl Indexed<'_> {
     }
 }
 
-/// Cuts the keys into ranges that fit in memory, and into enough of them to keep `slots` busy.
-pub(super) fn ranges(ctx: &Context, runs: &[SortedRun], keys: &SchemaRef, slots: usize) -> Result<Vec<KeyRange>> {
+/// Cuts the keys into ranges of up to `piece_bytes`, and into enough of them to keep `slots` busy.
+pub(super) fn ranges(piece_bytes: usize, runs: &[SortedRun], keys: &SchemaRef, slots: usize) -> Result<Vec<KeyRange>> {
     let converter = key_converter(keys.fields())?;
     let mut indexed = Vec::new();
     for run in runs {
@@ -262,7 +288,7 @@ pub(super) fn ranges(ctx: &Context, runs: &[SortedRun], keys: &SchemaRef, slots:
     blocks.sort_unstable();
     let total: usize = blocks.iter().map(|(_, bytes)| bytes).sum();
     let worth_a_task = total.div_ceil(*PIECE_BYTES.start());
-    let count = total.div_ceil(piece_bytes(ctx)).next_multiple_of(slots).min(worth_a_task).max(1);
+    let count = total.div_ceil(piece_bytes).next_multiple_of(slots).min(worth_a_task).max(1);
 
     let mut cuts = vec![None];
     let mut bytes_before = 0;

@@ -38,6 +38,8 @@ pub(crate) struct Scanned {
     pub counts: RowCounts,
     pub tally: WatermarkTally,
     pub malformed: Vec<String>,
+    /// How many values were rescued from each column.
+    rescued: BTreeMap<String, u64>,
     pub receipts: Vec<Receipt>,
     pub runs: Vec<SortedRun>,
     pub moved: MovedKeys,
@@ -58,7 +60,24 @@ impl Scanned {
         self.moved.append(earlier.moved);
         self.rejects.extend(earlier.rejects);
         self.fresh.extend(earlier.fresh);
+        self.add_rescued(earlier.rescued);
         self.tally.add(earlier.tally)
+    }
+
+    fn add_rescued(&mut self, counts: BTreeMap<String, u64>) {
+        for (column, count) in counts {
+            *self.rescued.entry(column).or_default() += count;
+        }
+    }
+
+    pub fn warn_of_rescued_values(&self, ctx: &Context) {
+        for (column, count) in &self.rescued {
+            let values = if *count == 1 { "1 value".to_owned() } else { format!("{count} values") };
+            let message = format!(
+                "`{column}` cannot hold {values}; it has NULL instead, and `{RESCUED_COLUMN}` has what was read"
+            );
+            ctx.warn_as(codes::VALUES_RESCUED, message);
+        }
     }
 }
 
@@ -210,15 +229,13 @@ fn gather(ctx: &Context, job: &ScanJob, splits: usize, shape: Shape, tasks: Vec<
     let doubtful_bases = repeats::doubtful_bases(&job.remembered, matches, &tied_marks);
     let mut all = Scanned { splits: vec![SplitReport::default(); splits], shape, doubtful_bases, ..Scanned::default() };
     all.widening = job.rules.types.widening.clone();
-    if !matches!(job.goal, Goal::Compare(_)) {
-        warn_of_rescued_values(ctx, &tasks);
-    }
     for Assignment { splits, output, .. } in tasks {
         for (index, report) in splits.into_iter().zip(output.splits) {
             all.splits[index] = report;
         }
         all.counts += output.counts;
         all.malformed.extend(output.malformed);
+        all.add_rescued(output.rescued);
         all.receipts.extend(output.receipts);
         all.runs.extend(output.runs);
         all.moved.append(output.moved);
@@ -231,19 +248,6 @@ fn gather(ctx: &Context, job: &ScanJob, splits: usize, shape: Shape, tasks: Vec<
         warn_of_hollow_columns(ctx, &all.shape);
     }
     Ok(all)
-}
-
-fn warn_of_rescued_values(ctx: &Context, tasks: &[Assignment]) {
-    let mut counts = BTreeMap::<_, u64>::new();
-    for (column, count) in tasks.iter().flat_map(|task| &task.output.rescued) {
-        *counts.entry(column).or_default() += count;
-    }
-    for (column, count) in counts {
-        let values = if count == 1 { "1 value".to_owned() } else { format!("{count} values") };
-        let message =
-            format!("`{column}` cannot hold {values}; it has NULL instead, and `{RESCUED_COLUMN}` has what was read");
-        ctx.warn_as(codes::VALUES_RESCUED, message);
-    }
 }
 
 fn warn_of_hollow_columns(ctx: &Context, shape: &Shape) {

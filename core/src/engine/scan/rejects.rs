@@ -11,12 +11,14 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::task::{OpenSplit, Scanner};
 use super::window::Bad;
+use super::{Goal, ScanJob};
 use crate::config::{OnBadWatermark, OnMalformed};
 use crate::engine::batches::{self, BATCH_ROWS};
+use crate::engine::compare::Wanted;
 use crate::engine::merge::{Fold, SortedRun, SortedRunWriter, as_unordered};
 use crate::engine::scratch::Scratch;
 use crate::source::{Malformed, Split};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, ErrorKind, Result};
 
 /// How many malformed rows a task describes for the warning.
 const MOST_SAMPLES: usize = 3;
@@ -30,6 +32,22 @@ pub(crate) fn quarantine_fields() -> Fields {
         [QUARANTINE_KEY, "pipeline", "origin", "reason", "raw"].map(|name| Field::new(name, DataType::Utf8, true));
     let time = Field::new("quarantined_at", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), true);
     text.into_iter().chain([time]).collect()
+}
+
+impl ScanJob {
+    /// An `error` in the data of the split with this `label` may quote values. For a report that must show none, only its
+    /// place is kept.
+    pub(super) fn censor(&self, error: Error, label: &str) -> Error {
+        let is_for_report = matches!(&self.goal, Goal::Compare(comparing) if comparing.wanted == Wanted::Report);
+        if !is_for_report || error.kind() != ErrorKind::Data {
+            return error;
+        }
+        let place = error.message().split_once(": ").map(|(place, _)| place).filter(|place| place.starts_with(label));
+        Error::data(format!("{}: this would fail a run, so it cannot be compared", place.unwrap_or(label))).with_hint(
+            "`highwater run --dry-run` says why, and may quote the row. If runs have passed it by, add `--full-refresh` to \
+             that dry run",
+        )
+    }
 }
 
 impl Scanner<'_> {

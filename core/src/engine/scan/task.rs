@@ -124,7 +124,8 @@ impl<'a> Scanner<'a> {
             }
             Goal::Merge(fold) => scanner.runs = Some(SortedRunWriter::new(ctx, &worker.scratch, fold.for_sorting())),
             Goal::Compare(comparing) => {
-                scanner.runs = Some(SortedRunWriter::new(ctx, &worker.scratch, comparing.fold.for_sorting()))
+                let (fold, pieces) = (comparing.fold.for_sorting(), comparing.entries.pieces());
+                scanner.runs = Some(SortedRunWriter::in_pieces(ctx, &worker.scratch, fold, pieces));
             }
             Goal::Survey | Goal::Preview(_) => {}
         }
@@ -195,16 +196,18 @@ impl<'a> Scanner<'a> {
         };
         let (ctx, loaded_before) = (self.ctx, self.output.counts.loaded);
         let ties_before = self.repeats.ties;
-        let mut chunks = ctx.until_cancelled(spool::read(ctx, self.worker, &split.request)).await??;
+        let (job, label) = (self.job, split.request.split.label.clone());
+        let censor = |error| job.censor(error, &label);
+        let mut chunks = ctx.until_cancelled(spool::read(ctx, self.worker, &split.request)).await?.map_err(censor)?;
         while let Some(chunk) = ctx.until_cancelled(chunks.next()).await? {
-            match chunk? {
+            match chunk.map_err(censor)? {
                 Chunk::Rows(mut batch) => {
                     let misfits = Misfit::detach(&mut batch).map_err(|error| split.blame(error))?;
-                    let batch = self.changes.open(batch).map_err(|error| split.blame(error))?;
+                    let batch = self.changes.open(batch).map_err(|error| censor(split.blame(error)))?;
                     self.observe(&batch, &mut split).map_err(|error| split.blame(error))?;
                     self.output.counts.read += batch.num_rows() as u64;
                     if !self.output.stale {
-                        self.deliver(&batch, &misfits, &mut split).await?;
+                        self.deliver(&batch, &misfits, &mut split).await.map_err(censor)?;
                     }
                     split.before += batch.num_rows() as u64;
                     split.report.outcome.rows += batch.num_rows() as u64;
@@ -215,7 +218,7 @@ impl<'a> Scanner<'a> {
                     split.report.outcome.rows += 1;
                     split.report.bad.malformed += 1;
                     split.report.unfinished |= row.unfinished;
-                    self.unreadable(&split, row).await?;
+                    self.unreadable(&split, row).await.map_err(censor)?;
                 }
                 Chunk::Note(note) => split.report.outcome.note = Some(note),
             }

@@ -21,6 +21,11 @@ use crate::config::{Action, Check, Dialect, Each, OnFail, Selection, Transform};
 use crate::types::{position, same_name};
 use crate::{Error, Result};
 
+/// What a step's result may take beyond a few times the rows that were read. Steps that each double a text would
+/// otherwise end the process for lack of memory.
+const MOST_GROWTH_BYTES: usize = 256 << 20;
+const MOST_GROWTH_FACTOR: usize = 4;
+
 pub(crate) struct Transformer<'a> {
     config: &'a Transform,
     stages: Vec<Stage<'a>>,
@@ -59,6 +64,8 @@ struct Table<'a> {
     passes: Option<BooleanBuffer>,
     /// Those of them that no check has left out.
     live: BooleanBuffer,
+    /// The most memory that an expression's result may take.
+    most_bytes: usize,
 }
 
 impl<'a> Transformer<'a> {
@@ -92,7 +99,11 @@ impl<'a> Transformer<'a> {
             is_hidden[index] = true;
         }
         let live = BooleanBuffer::new_set(batch.num_rows());
-        let mut table = Table { batch: batch.clone(), is_hidden, origin, passes: None, live };
+        let most_bytes = match self.config.steps.is_empty() {
+            true => usize::MAX,
+            false => MOST_GROWTH_BYTES + MOST_GROWTH_FACTOR * batch.get_array_memory_size(),
+        };
+        let mut table = Table { batch: batch.clone(), is_hidden, origin, passes: None, live, most_bytes };
         for stage in &mut self.stages {
             match stage.action {
                 Action::Derive { at_once, .. } => stage.derive(&mut table, at_once)?,
@@ -221,6 +232,13 @@ impl Table<'_> {
     }
 
     fn set(&mut self, name: &str, values: ArrayRef) -> Result<()> {
+        if values.get_buffer_memory_size() > self.most_bytes {
+            let (mebibytes, rows) = (self.most_bytes >> 20, values.len());
+            return Err(Error::data(format!(
+                "`transform.steps` make `{name}` larger than {mebibytes} MiB in {rows} rows"
+            ))
+            .with_hint("look for a step that repeats or joins its values again and again"));
+        }
         let index = self.position(name);
         self.batch = batches::with_column(&self.batch, index, name, values)?;
         match index {

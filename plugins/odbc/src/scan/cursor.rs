@@ -7,7 +7,7 @@ use crate::driver::{Block, Sql};
 
 impl Reader<'_> {
     pub(super) fn read_by_cursor(&mut self, scans: &[Scan]) -> Result<()> {
-        self.is_packed = packing::is_supported(self.session);
+        self.is_packed = self.relation.columns.len() > 1 && packing::is_supported(self.session);
         let mut block = if self.is_packed {
             Block::new(&packing::slots(&self.relation.columns), self.session.dialect)
         } else {

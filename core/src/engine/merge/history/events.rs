@@ -111,7 +111,7 @@ pub(super) fn recall(keys: &[KeyHistory], fields: &Fields, pool: &mut Pool) -> R
     for change in keys.iter().flat_map(|key| &key.timeline) {
         let kept = &change.applied.ignored;
         if !kept.is_empty() && !recalled.contains_key(kept) {
-            recalled.insert(kept.clone(), pool.add(types::conform(&wire::decode(kept)?, &schema)?));
+            recalled.insert(kept.clone(), pool.add(types::conform(&wire::decode(&kept[..])?, &schema)?));
         }
     }
     Ok(recalled)
