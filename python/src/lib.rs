@@ -3,6 +3,7 @@
 //! The engine's threads never touch Python. They send messages to the thread that made the call, which
 //! logs, drives a source, and notices Ctrl-C. What is plain data crosses as JSON. `_native.pyi` describes both.
 
+mod borrowed;
 mod c_stream;
 mod call;
 mod export;

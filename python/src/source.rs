@@ -19,6 +19,7 @@ use pyo3::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::borrowed;
 use crate::call::Message;
 use crate::from_json;
 use crate::import::ArrowStream;
@@ -197,6 +198,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn bytes_of(batch: &RecordBatch) -> Result<usize> {
+    batch.columns().iter().map(|column| Ok(column.to_data().get_slice_memory_size()?)).sum()
+}
+
 impl Pass {
     /// The bytes of the pass at which the part that begins now is full.
     fn begin(&self, part: usize) -> Result<usize> {
@@ -221,7 +226,7 @@ impl Pass {
         let mut progress = lock(&self.progress);
         let batch = match answer {
             Answer::Records(records) => records.into_batch(progress.rows)?,
-            Answer::Batch(batch) => batch,
+            Answer::Batch(batch) => borrowed::borrow(&batch, bytes_of(&batch)?)?,
             Answer::End { cursor, again } => {
                 progress.end = Some(Next::new(cursor.map(Position::into_cursor)).again(again));
                 return Ok(None);
@@ -229,15 +234,13 @@ impl Pass {
             Answer::Failed(error) => return Err(error),
         };
         progress.rows += batch.num_rows() as u64;
-        for column in batch.columns() {
-            progress.bytes += column.to_data().get_slice_memory_size()?;
-        }
+        progress.bytes += bytes_of(&batch)?;
         Ok(Some(batch))
     }
 
     fn parse(&self, parser: &mut Parser, chunk: Chunk) -> Result<Vec<Chunk>> {
         let Chunk::Rows(batch) = chunk else { return Ok(vec![chunk]) };
-        parser.parse(batch, |rows_before| {
+        parser.parse(borrowed::take_over(batch).map_err(|error| error.at(&self.caller.function))?, |rows_before| {
             lock(&self.progress).malformed.insert(rows_before);
             self.caller.name_row(rows_before)
         })

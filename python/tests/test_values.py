@@ -183,16 +183,40 @@ def test_unsigned_and_untyped_columns_lose_nothing():
     assert rows() == [{"id": 1, "big": Decimal(2**64 - 1)}]
 
 
-def test_a_buffer_may_be_reused_once_its_batch_is_yielded():
+@pytest.mark.parametrize("size", [1000, 20_000])
+def test_a_buffer_may_be_reused_once_its_batch_is_yielded(size):
     def orders(request):
-        buffer = numpy.zeros(1000, dtype="int64")
-        for page in range(20):
-            buffer[:] = numpy.arange(page * 1000, page * 1000 + 1000)
-            yield pyarrow.table({"id": buffer})
+        buffer = numpy.zeros(size, dtype="int64")
+        for page in range(3):
+            buffer[:] = numpy.arange(page * size, page * size + size)
+            nested = pyarrow.StructArray.from_arrays([pyarrow.array(buffer)], ["n"])
+            yield pyarrow.table({"id": buffer, "nested": nested, "note": ["some text"] * size})
 
     pipeline(orders).run()
 
-    assert ids() == list(range(20_000))
+    assert rows() == [{"id": n, "nested": {"n": n}, "note": "some text"} for n in range(3 * size)]
+
+
+def test_text_that_is_overwritten_after_its_batch_was_yielded_fails_the_run():
+    def orders(request):
+        text, offsets = bytearray(b"a" * 1_000_000), numpy.arange(0, 1_000_001, 1000, dtype="int32")
+        notes = pyarrow.StringArray.from_buffers(1000, pyarrow.py_buffer(offsets), pyarrow.py_buffer(text))
+        yield pyarrow.table({"note": notes})
+        text[-1:] = b"b"
+
+    with pytest.raises(hw.Error, match="overwritten after it was yielded"):
+        pipeline(orders).run()
+
+
+@pytest.mark.parametrize("memory", ["1GiB", "16MiB"])
+def test_large_batches_of_text_are_the_same_from_memory_and_from_disk(memory):
+    notes = [None if n % 7 == 0 else f"note {n} " * 9 for n in range(90_000)]
+    columns = {"id": range(len(notes)), "note": pyarrow.array(notes, "large_string"), "in": [{"s": s} for s in notes]}
+    table = pyarrow.table(columns).slice(3)
+
+    pipeline(lambda request: table, runtime={"memory": memory}).run()
+
+    assert rows() == table.to_pylist()
 
 
 def test_dicts_and_arrow_data_may_take_turns():

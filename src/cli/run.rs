@@ -46,6 +46,13 @@ async fn run_all(ctx: &Context, args: &args::Run, telemetry: &Telemetry) -> Resu
     Ok(runs.exit.get())
 }
 
+/// Gives freed memory back to the system. The allocator would keep it for a while, and so collect more and more of it
+/// from passes that follow each other closely.
+fn release_memory() {
+    // SAFETY: any thread may call it, at any time.
+    unsafe { libmimalloc_sys::mi_collect(true) }
+}
+
 /// How reports reach stdout.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Output {
@@ -93,6 +100,9 @@ impl Runs<'_> {
         self.telemetry.begin(&entry.name, pipeline.as_ref(), &mut options);
         let report = entry.run(options).await;
         drop(bar);
+        if self.args.follow && report.committed {
+            release_memory();
+        }
         let is_reported = !self.args.follow || report.committed || self.has_failed(&report);
         if is_reported {
             self.show(&report);
