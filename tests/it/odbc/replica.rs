@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::database::{Database, Product};
 
 const DAYS: u32 = 4;
+const DAY_OF_TRUNCATES: u32 = 3;
 
 const COMPARE: &str = "
     import json, datetime, decimal, collections, deltalake, pyarrow.types as t
@@ -178,7 +179,7 @@ impl Shop {
             sql += &(self.create(new) + &self.insert(new, 5, &now));
             self.tables.push(new);
         }
-        if day == 3 {
+        if day == DAY_OF_TRUNCATES {
             sql += "TRUNCATE TABLE sessions; TRUNCATE TABLE imports; TRUNCATE TABLE notes;";
         }
         self.db.sql(&format!("{sql} SELECT 1"));
@@ -242,6 +243,12 @@ fn stays_equal(product: Product, tables: usize) -> Database {
     for day in 1..=DAYS {
         shop.traffic(day);
         shop.migrate(day);
+        // Of the emptied tables only this one has a watermark, which would not bring back rows that were merely hidden.
+        if day == DAY_OF_TRUNCATES {
+            let refused = db.run().fails(1, &["sessions", "the source has no rows", "--allow-deletes"]);
+            assert_eq!(refused.reports.iter().filter(|report| report["status"] == "failed").count(), 1);
+            db.run_with(&["--select", "sessions", "--allow-deletes"]).ok();
+        }
         shop.run_and_compare(1);
     }
     db

@@ -147,7 +147,6 @@ async fn inspect_table(
 
 /// The keys of `write` that suit every table.
 fn write_common(yaml: &mut Yaml) {
-    yaml.set_raw("allow_empty", "true", "A table that is emptied empties its target.");
     yaml.set("on_type_change", "widen", "A column that becomes wider does so in the target too.");
 }
 

@@ -100,6 +100,14 @@ impl Strategy {
     }
 
     pub(super) fn write_write(&self, yaml: &mut Yaml) {
+        self.write_mode(yaml);
+        // Under a watermark, rows that were only hidden for a while would never come back.
+        if matches!(self.load, Load::Full { .. }) {
+            yaml.set_raw("allow_empty", "true", "A table that is emptied empties its target, until it has rows again.");
+        }
+    }
+
+    fn write_mode(&self, yaml: &mut Yaml) {
         let key = match (&self.key, &self.load) {
             (Some(key), _) => key,
             (None, Load::Log) => return yaml.set("mode", "merge", "By the table's replica identity."),
@@ -288,7 +296,7 @@ impl Watermark {
             _ => ("75m", "It must be longer than the longest transaction, and a local clock may go back an hour."),
         };
         yaml.set_raw("watermark_lookback", lookback, reason);
-        let deletes = "Each run reads the keys too, and removes those that are gone, however many.";
-        yaml.set_raw("detect_deletes", "{max_share: 1}", deletes);
+        let deletes = "Each run reads the keys too, and removes those that are gone. A mass delete stops it.";
+        yaml.set_raw("detect_deletes", "true", deletes);
     }
 }
