@@ -7,12 +7,16 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use crate::postgres::Database;
 use crate::support::*;
 
 /// Their values differ from run to run, so `expected.json` says only whether they have one.
 const AUDIT_COLUMNS: [&str; 3] = ["_loaded_at", "_run_id", "_deleted_at"];
 /// Of more rows than this, `expected.json` has only the count.
 const MOST_LISTED: usize = 100;
+
+/// Its server is not stored, so it cannot simply go on.
+const POSTGRES_LOG: &str = "2/postgres-log";
 
 fn stored(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored").join(relative)
@@ -43,7 +47,8 @@ fn target_rows(project: &Project) -> Value {
 fn every_stored_project_opens_and_goes_on() {
     let list =
         |folder: &Path| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>();
-    let folders: Vec<_> = list(&stored("")).iter().flat_map(|format| list(format)).collect();
+    let mut folders: Vec<_> = list(&stored("")).iter().flat_map(|format| list(format)).collect();
+    folders.retain(|folder| *folder != stored(POSTGRES_LOG));
     assert!(!folders.is_empty());
     for folder in folders {
         let project = copy_of(&folder);
@@ -100,4 +105,18 @@ fn a_stored_run_record_gives_the_last_success() {
 
     let second = |time: &Value| time.as_str().unwrap()[..19].to_owned();
     assert_eq!(second(&status["last_success"]), second(&record["last_success"]));
+}
+
+#[test]
+fn a_stored_position_in_postgresqls_log_is_read_and_names_its_server() {
+    let database = Database::with("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (4, 'e')");
+    let project = copy_of(&stored(POSTGRES_LOG)).with_env("DATABASE", &database.url("postgres"));
+    let state = project.cli(&["state", "show", "pipeline.yaml", "--json"]).ok().json();
+    assert_eq!(state["watermark"], "0/158A9578");
+
+    project.run().fails(1, &["another server", "--full-refresh"]);
+
+    assert_eq!(project.table("target").column("v"), ["a", "c", "d"]);
+    project.run_with(&["--full-refresh"]).ok();
+    assert_eq!(project.table("target").column("v"), ["e"]);
 }

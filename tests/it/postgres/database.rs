@@ -62,6 +62,11 @@ impl Database {
         database
     }
 
+    /// Its slots go with it.
+    pub fn drop_from_server(&self) {
+        self.try_sql(&format!("\\connect postgres\nDROP DATABASE {} WITH (FORCE)", self.name));
+    }
+
     pub fn url(&self, login: &str) -> String {
         format!("postgres://{login}@127.0.0.1:{}/{}", self.server.port, self.name)
     }

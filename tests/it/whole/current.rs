@@ -1,4 +1,4 @@
-//! The model of a source that holds each key's current row, and of the feed of one.
+//! The model of a source that holds each key's current row, and of the feed or the log of one.
 
 use std::collections::BTreeMap;
 
@@ -8,12 +8,14 @@ use super::rows::{Columns, LASTING_KEY, Row};
 use super::setup::{Deletes, Position, Setup, Source, Write};
 use super::target::{Id, Target};
 use super::{Load, Model, Window};
+use crate::postgres::Database;
 use crate::support::Project;
 
 type Rows = BTreeMap<Id, Row>;
 
 pub struct CurrentRows {
     setup: Setup,
+    database: Option<Database>,
     clock: i64,
     rows: Rows,
     /// The source after each of its commits since the last run.
@@ -23,11 +25,19 @@ pub struct CurrentRows {
     target: Target,
 }
 
+impl Drop for CurrentRows {
+    /// Thousands of histories would use up the server's slots.
+    fn drop(&mut self) {
+        self.database.iter().for_each(Database::drop_from_server);
+    }
+}
+
 impl CurrentRows {
-    pub fn new(setup: Setup, clock: i64) -> Self {
+    pub fn new(setup: Setup, clock: i64, database: Option<Database>) -> Self {
         let rows = Rows::from([(LASTING_KEY, Row::first(clock))]);
         Self {
             setup,
+            database,
             clock,
             rows,
             commits: Vec::new(),
@@ -39,8 +49,10 @@ impl CurrentRows {
 
     fn publish(&mut self, project: &Project, columns: Columns) -> String {
         let rows = Vec::from_iter(self.rows.values().copied());
-        if self.setup.source == Source::Database {
-            columns.write_table(project, &rows);
+        if let Some(database) = &self.database {
+            columns.write_to_postgres(database, &rows);
+        } else if self.setup.source == Source::Sqlite {
+            columns.write_to_sqlite(project, &rows);
         } else {
             self.dumps += 1;
             let objects = Vec::from_iter(rows.iter().map(|row| row.to_json()));
@@ -129,7 +141,7 @@ impl Model for CurrentRows {
             self.delete_all_but(&rows);
             self.window.mark = None;
         } else {
-            for rows in if self.setup.source == Source::Feed { commits } else { vec![rows] } {
+            for rows in if self.setup.position == Position::Cursor { commits } else { vec![rows] } {
                 self.apply(&rows, |row| window.holds(row.w));
                 if self.setup.deletes != Deletes::Unseen {
                     self.delete_all_but(&rows);

@@ -24,6 +24,7 @@ use self::rows::{Columns, Row};
 use self::setup::{LOOKBACK, Position, Setup, Source, Write};
 use self::target::{Id, Target};
 use crate::cluster::Cluster;
+use crate::postgres::Database;
 use crate::support::Project;
 
 const TURNS: usize = 5;
@@ -102,14 +103,15 @@ impl World {
     fn new(seed: u64, cluster: &str) -> Self {
         let mut random = Rng::with_seed(seed);
         let setup = Setup::draw(&mut random);
-        let config = setup.pipeline(cluster).to_string();
+        let database = setup.needs_postgres().then(|| Database::with(""));
+        let config = setup.pipeline(cluster, database.as_ref()).to_string();
         let project = Project::with_pipeline(&config);
         project.write("upstream.yaml", setup.upstream().to_string());
         let uses_library = setup.stays_open && std::env::var_os("HW_TEST_BINARY").is_none();
         let pipeline = uses_library.then(|| Pipeline::from_file(project.path("pipeline.yaml")).expect(&config));
         let model: Box<dyn Model> = match setup.source {
             Source::Changes | Source::Events => Box::new(log::Log::new(setup, START)),
-            _ => Box::new(current::CurrentRows::new(setup, START)),
+            _ => Box::new(current::CurrentRows::new(setup, START, database)),
         };
         Self { setup, random, project, pipeline, columns: Columns::default(), model, log: vec![format!("{setup:?}")] }
     }
@@ -203,7 +205,7 @@ impl World {
         let found = [report.rows.equal, report.rows.missing, report.rows.extra, report.rows.different];
         let mut expected = [equal, missing.len(), extra.len(), different.len()].map(|count| count as u64);
         // Without a key, a changed row is one missing and one extra.
-        if self.setup.write == Write::Overwrite && self.setup.source != Source::Database {
+        if self.setup.write == Write::Overwrite && !self.setup.has_primary_key() {
             let [equal, missing, extra, changed] = expected;
             expected = [equal, missing + changed, extra + changed, 0];
         }

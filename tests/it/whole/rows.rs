@@ -8,6 +8,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::setup::{Format, Setup};
+use crate::postgres::Database;
 use crate::support::*;
 
 /// The start of 2026, from which watermarks count their seconds.
@@ -59,7 +60,7 @@ impl Width {
     }
 
     fn sql(self) -> &'static str {
-        ["integer", "bigint", "double"][self as usize]
+        ["integer", "bigint", "double precision"][self as usize]
     }
 }
 
@@ -108,25 +109,48 @@ impl Columns {
         }
     }
 
+    /// Brings the table `s` to these columns, and then to these rows in one transaction.
+    pub fn write_to_postgres(&self, database: &Database, rows: &[Row]) {
+        let (k, v) = (self.k.sql(), self.v.sql());
+        let (add_x, x, new_x) =
+            if self.has_x { (", ADD IF NOT EXISTS x text", ", x", ", excluded.x") } else { ("", "", "") };
+        let keys = Vec::from_iter(rows.iter().map(|row| number(row.k).to_string())).join(", ");
+        database.sql(&format!(
+            "CREATE TABLE IF NOT EXISTS s (k {k} PRIMARY KEY, w timestamp, v {v}, t text);
+             ALTER TABLE s ALTER k TYPE {k}, ALTER v TYPE {v}{add_x};
+             BEGIN;
+             DELETE FROM s WHERE k NOT IN ({keys});
+             INSERT INTO s VALUES {} ON CONFLICT (k)
+             DO UPDATE SET (k, w, v, t{x}) = (s.k, excluded.w, excluded.v, excluded.t{new_x}) WHERE s IS DISTINCT FROM excluded;
+             COMMIT",
+            tuples(rows),
+        ));
+    }
+
     /// Makes the table `s` of `source.db` anew.
-    pub fn write_table(&self, project: &Project, rows: &[Row]) {
-        let literal = |value: &Value| if value.is_null() { "NULL".to_owned() } else { format!("'{}'", plain(value)) };
-        let tuple = |row: &Row| {
-            let mut object = row.to_json();
-            object["w"] = json!(time(row.w));
-            format!("({})", Vec::from_iter(object.as_object().unwrap().values().map(literal)).join(", "))
-        };
+    pub fn write_to_sqlite(&self, project: &Project, rows: &[Row]) {
         let sql = format!(
             "PRAGMA synchronous = OFF; DROP TABLE IF EXISTS s; \
              CREATE TABLE s (k {} PRIMARY KEY NOT NULL, w datetime, v {}, t text{}); INSERT INTO s VALUES {}",
             self.k.sql(),
             self.v.sql(),
             if self.has_x { ", x text" } else { "" },
-            Vec::from_iter(rows.iter().map(tuple)).join(", "),
+            tuples(rows),
         );
         let status = Command::new("sqlite3").arg(project.path("source.db")).arg(sql).status();
         assert!(status.expect("sqlite3 is missing: run scripts/setup").success());
     }
+}
+
+/// What follows `VALUES`.
+fn tuples(rows: &[Row]) -> String {
+    let literal = |value: &Value| if value.is_null() { "NULL".to_owned() } else { format!("'{}'", plain(value)) };
+    let tuple = |row: &Row| {
+        let mut object = row.to_json();
+        object["w"] = json!(time(row.w));
+        format!("({})", Vec::from_iter(object.as_object().unwrap().values().map(literal)).join(", "))
+    };
+    Vec::from_iter(rows.iter().map(tuple)).join(", ")
 }
 
 fn plain(value: &Value) -> String {

@@ -3,13 +3,19 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use crate::postgres::Database;
+
 /// In seconds. It is odd and every watermark is even, so that none lies on a window's edge.
 pub const LOOKBACK: i64 = 9;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Source {
     /// A table of SQLite.
-    Database,
+    Sqlite,
+    /// A table of PostgreSQL.
+    Postgres,
+    /// The log of that table.
+    PostgresLog,
     /// Files of which the last has all current rows.
     Dumps,
     /// A Delta table that another pipeline keeps equal to the dumps.
@@ -85,10 +91,13 @@ fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
 impl Setup {
     pub fn draw(random: &mut Rng) -> Self {
         use Source::*;
-        let source = one_of(random, &[Database, Dumps, Mirror, Feed, Changes, Changes, Changes, Events, Events]);
+        let sources = [Sqlite, Postgres, PostgresLog, Dumps, Mirror, Feed, Changes, Changes, Changes, Events, Events];
+        let source = one_of(random, &sources);
         let position = match source {
-            Database | Dumps | Mirror => one_of(random, &[Position::None, Position::Watermark, Position::Watermark]),
-            Feed => Position::Cursor,
+            Sqlite | Postgres | Dumps | Mirror => {
+                one_of(random, &[Position::None, Position::Watermark, Position::Watermark])
+            }
+            Feed | PostgresLog => Position::Cursor,
             Changes => Position::Watermark,
             Events => one_of(random, &[Position::Watermark, Position::Watermark, Position::Files, Position::Range]),
         };
@@ -100,7 +109,7 @@ impl Setup {
         let deletes = match (source, write) {
             (Events, _) => Deletes::Unseen,
             (_, Write::Overwrite) => Deletes::Hard,
-            (Database | Dumps | Mirror, _) if random.u8(..4) == 0 => Deletes::Unseen,
+            (Sqlite | Postgres | Dumps | Mirror, _) if random.u8(..4) == 0 => Deletes::Unseen,
             (_, Write::Merge) if random.bool() => Deletes::Soft,
             _ => Deletes::Hard,
         };
@@ -114,8 +123,8 @@ impl Setup {
             load_steps: position == Position::Watermark && random.u8(..5) == 0,
             partial_updates: source == Changes && random.bool(),
             transform_steps: random.bool(),
-            // A copy of a feed refuses new types.
-            widens: source != Feed && random.bool(),
+            // A copy of a feed refuses new types, and one of the log starts over.
+            widens: position != Position::Cursor && random.bool(),
             backfills_columns: random.bool(),
             type_widening: random.u8(..3) == 0,
             deletion_vectors: random.bool(),
@@ -128,7 +137,15 @@ impl Setup {
     }
 
     pub fn has_current_rows(&self) -> bool {
-        matches!(self.source, Source::Database | Source::Dumps | Source::Mirror)
+        self.has_primary_key() || matches!(self.source, Source::Dumps | Source::Mirror)
+    }
+
+    pub fn has_primary_key(&self) -> bool {
+        matches!(self.source, Source::Sqlite | Source::Postgres)
+    }
+
+    pub fn needs_postgres(&self) -> bool {
+        matches!(self.source, Source::Postgres | Source::PostgresLog)
     }
 
     pub fn reads_files(&self) -> bool {
@@ -153,10 +170,13 @@ impl Setup {
         files
     }
 
-    fn source_config(&self) -> Value {
+    fn source_config(&self, database: Option<&Database>) -> Value {
         match self.source {
-            Source::Database => {
+            Source::Sqlite => {
                 json!({"type": "odbc", "connection": "Driver=SQLite3;Database=source.db", "table": "s"})
+            }
+            Source::Postgres | Source::PostgresLog => {
+                json!({"type": "postgres", "connection": database.unwrap().url("postgres"), "table": "s"})
             }
             Source::Mirror => json!({"type": "delta", "path": "mirror"}),
             Source::Feed => json!({"type": "delta-cdf", "path": "mirror"}),
@@ -174,7 +194,10 @@ impl Setup {
             Position::None => json!({"mode": "full"}),
             Position::Files => json!({"mode": "incremental_files"}),
             Position::Range => json!({"mode": "incremental_parameter"}),
-            Position::Cursor => json!({"mode": "cdc", "cdc": {"preset": "delta_cdf", "on_delete": on_delete}}),
+            Position::Cursor => {
+                let preset = if self.source == Source::Feed { "delta_cdf" } else { "postgres_log" };
+                json!({"mode": "cdc", "cdc": {"preset": preset, "on_delete": on_delete}})
+            }
             Position::Watermark if self.source == Source::Changes => json!({"mode": "cdc", "cdc": {
                 "operation_column": "op", "insert_value": "I", "update_value": "U", "delete_value": "D",
                 "on_delete": on_delete, "partial_updates": self.partial_updates,
@@ -228,9 +251,10 @@ impl Setup {
         json!({"steps": [{"derive": {"twice": "v * 2"}}, {"rename": {"t": "note"}}, {"where": filter}]})
     }
 
-    pub fn pipeline(&self, cluster: &str) -> Value {
+    pub fn pipeline(&self, cluster: &str, database: Option<&Database>) -> Value {
         json!({
-            "source": self.source_config(),
+            "name": database.map_or("pipeline", |database| &database.name),
+            "source": self.source_config(database),
             "load": self.load_config(),
             "transform": self.transform_config(),
             "write": self.write_config(),

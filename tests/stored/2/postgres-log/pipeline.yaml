@@ -1,0 +1,4 @@
+name: stored
+source: {type: postgres, connection: "${DATABASE}", table: t}
+load: {mode: cdc, cdc: {preset: postgres_log}}
+target: {path: target}
