@@ -5,6 +5,8 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,38 +37,52 @@ def reladiff(server: Server) -> list[str] | None:
     return [program, url, "orders", url, "copy", "--algorithm", "hashdiff", "-k", "id", "-c", "%", "--threads", "2"]
 
 
-def checks_through(binary: str, source: dict[str, str], runs: int, rows: int) -> dict[str, list[Run]]:
-    with tempfile.TemporaryDirectory() as folder:
-        work = Path(folder)
+@dataclass
+class Checks:
+    """The commands that load, verify and sweep the orders through one source."""
+
+    work: Path
+    load: list[str]
+    sweep: list[str]
+
+    @staticmethod
+    def prepare(binary: str, work: Path, source: dict[str, str], rows: int) -> "Checks":
+        work.mkdir()
         load = highwater(binary, work / "load.json", {"source": source, "load": watermark("updated_at")}, work / "t")
-        verify = [binary, "verify", *load[2:]]
         merging = {"source": source, "load": watermark("updated_at") | {"detect_deletes": True}}
         sweep = highwater(binary, work / "sweep.json", merging | {"write": {"mode": "merge"}}, work / "merged")
         measure(sweep).expect_new_rows(rows)
+        return Checks(work, load, sweep)
 
-        taken: dict[str, list[Run]] = {"load": [], "verify": [], "sweep for deletes": []}
-        for _ in range(runs):
-            shutil.rmtree(work / "t", ignore_errors=True)
-            taken["load"].append(measure(load))
-            taken["load"][-1].expect_new_rows(rows)
-            warm(work)
-            taken["verify"].append(check_verdict(measure(verify), rows))
-            taken["sweep for deletes"].append(measure(sweep))
-        return taken
+    def take_turn(self, rows: int) -> dict[str, Run]:
+        shutil.rmtree(self.work / "t", ignore_errors=True)
+        load = measure(self.load)
+        load.expect_new_rows(rows)
+        warm(self.work)
+        verify = check_verdict(measure([self.load[0], "verify", *self.load[2:]]), rows)
+        return {"load": load, "verify": verify, "sweep for deletes": measure(self.sweep)}
 
 
 def checks_of(binary: str, runs: int, rows: int) -> dict[str, Any]:
-    results = {}
-    with temporary_postgres() as server:
+    taken: dict[str, list[Run]] = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder, temporary_postgres() as server:
         create_orders(server, rows)
         server.execute("alter table orders add primary key (id)")
+        sources = {}
         for plugin, connection in [("odbc", server.odbc), ("postgres", server.url)]:
             source = {"type": plugin, "connection": connection, "table": "orders"}
-            for name, taken in checks_through(binary, source, runs, rows).items():
-                results[f"{plugin}: {name}, {rows} rows"] = figures(taken)
-        if rows == ORDERS and (peer := reladiff(server)):
-            results[f"reladiff, {rows} rows"] = figures([measure(peer) for _ in range(runs)])
-    return results
+            sources[plugin] = Checks.prepare(binary, Path(folder, plugin), source, rows)
+        peer = reladiff(server) if rows == ORDERS else None
+        # Else the server would do both by itself, during somebody's turn.
+        server.execute("vacuum")
+        server.execute("checkpoint")
+        for _ in range(runs):
+            for plugin, checks in sources.items():
+                for name, run in checks.take_turn(rows).items():
+                    taken[f"{plugin}: {name}"].append(run)
+            if peer:
+                taken["reladiff"].append(measure(peer))
+    return {f"{name}, {rows} rows": figures(each) for name, each in taken.items()}
 
 
 def verifying(binary: str, runs: int) -> dict[str, Any]:

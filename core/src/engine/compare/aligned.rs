@@ -1,5 +1,6 @@
 //! Walking the entries of several sides in step, a key at a time.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use arrow::datatypes::Fields;
@@ -32,15 +33,16 @@ impl Input {
         fields: &Fields,
         fold: &Fold,
     ) -> Result<Side> {
-        let (entries, rows) = self.unsorted(scratch, range, fields, fold).await?;
+        let (entries, rows) = self.unfolded(scratch, range, fields, fold).await?;
         let rows = match fold.pick {
-            Pick::All => entries.sorted(rows),
+            Pick::All => rows,
             _ => entries.winners(rows, fold)?.iter().map(|winner| winner.row).collect(),
         };
         Ok(Side::new(entries, rows))
     }
 
-    pub async fn unsorted(
+    /// All its entries in `range`, in key order.
+    pub async fn unfolded(
         &self,
         scratch: &Scratch,
         range: &KeyRange,
@@ -64,22 +66,46 @@ impl Side {
     pub fn new(entries: Changes, rows: Vec<u32>) -> Self {
         Self { entries, rows, with_gaps: HashSet::new() }
     }
+}
 
-    fn key(&self, row: u32) -> &[u8] {
-        self.entries.encoded.row(row as usize).data()
+/// The rows of a side that the walk has yet to reach.
+struct Rest<'a> {
+    entries: &'a Changes,
+    rows: &'a [u32],
+    /// That of the first of them.
+    key: Option<&'a [u8]>,
+}
+
+impl<'a> Rest<'a> {
+    fn new(entries: &'a Changes, rows: &'a [u32]) -> Self {
+        Self { entries, rows, key: rows.first().map(|row| entries.key(*row)) }
+    }
+
+    /// Takes the rows that have the first key.
+    #[inline]
+    fn take(&mut self) -> &'a [u32] {
+        let Self { entries, rows, key } = *self;
+        let mut count = 0;
+        while count == 0 || self.key == key {
+            count += 1;
+            *self = Self::new(entries, &rows[count..]);
+        }
+        &rows[..count]
     }
 }
 
 /// For each key that any of `sides` has, in order: the rows of each side that have it.
 pub(super) fn in_step<const N: usize>(sides: [&Side; N]) -> impl Iterator<Item = [&[u32]; N]> {
-    let mut rest = sides.map(|side| &side.rows[..]);
+    let mut rests = sides.map(|side| Rest::new(&side.entries, &side.rows));
     std::iter::from_fn(move || {
-        let key = (0..N).filter_map(|side| Some(sides[side].key(*rest[side].first()?))).min()?;
-        Some(std::array::from_fn(|side| {
-            let count = rest[side].iter().take_while(|row| sides[side].key(**row) == key).count();
-            let (rows, later) = rest[side].split_at(count);
-            rest[side] = later;
-            rows
-        }))
+        let (mut lowest, mut has_it) = (None, [false; N]);
+        for (side, key) in rests.iter().enumerate().filter_map(|(side, rest)| Some((side, rest.key?))) {
+            let order = lowest.map_or(Ordering::Less, |lowest| key.cmp(lowest));
+            if order.is_lt() {
+                (lowest, has_it) = (Some(key), [false; N]);
+            }
+            has_it[side] = order.is_le();
+        }
+        lowest.map(|_| std::array::from_fn(|side| if has_it[side] { rests[side].take() } else { &[] }))
     })
 }

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray, BinaryBuilder, RecordBatch, downcast_primitive_array};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch, downcast_primitive_array};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, ToByteSlice};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::WHOLE_ROW;
 use crate::Result;
@@ -18,7 +19,7 @@ use crate::state::fingerprint::ColumnHashes;
 use crate::types::same_name;
 
 /// The bytes of a digest. A short hash of each detailed column follows it.
-const DIGEST_BYTES: usize = 16;
+const DIGEST_BYTES: usize = 8;
 const DETAIL_BYTES: usize = 2;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -77,9 +78,9 @@ impl Entries {
     }
 
     fn digests(&self, values: &RecordBatch, skipped: &[String]) -> Result<BinaryArray> {
-        let rows = values.num_rows();
-        let mut sums = vec![0_u128; rows];
-        let mut details = vec![vec![0_u16; rows]; self.detailed.len()];
+        let (rows, width) = (values.num_rows(), DIGEST_BYTES + DETAIL_BYTES * self.detailed.len());
+        let mut sums = vec![0_u64; rows];
+        let mut digests = vec![0; rows * width];
         for (field, column) in values.schema_ref().fields().iter().zip(values.columns()) {
             if skipped.iter().any(|name| same_name(name, field.name())) {
                 continue;
@@ -87,18 +88,16 @@ impl Entries {
             let hashes = hashes(&field.name().to_lowercase(), column)?;
             sums.iter_mut().zip(&hashes).for_each(|(sum, hash)| *sum = sum.wrapping_add(*hash));
             if let Some(index) = self.detailed.iter().position(|name| same_name(name, field.name())) {
-                details[index] = hashes.iter().map(|hash| *hash as u16).collect();
+                let place = DIGEST_BYTES + DETAIL_BYTES * index;
+                for (digest, hash) in digests.chunks_exact_mut(width).zip(hashes) {
+                    digest[place..][..DETAIL_BYTES].copy_from_slice(&(hash as u16).to_be_bytes());
+                }
             }
         }
-        let mut digests = BinaryBuilder::with_capacity(rows, rows * (DIGEST_BYTES + DETAIL_BYTES * details.len()));
-        let mut digest = Vec::new();
-        for (row, sum) in sums.iter().enumerate() {
-            digest.clear();
-            digest.extend(sum.to_be_bytes());
-            digest.extend(details.iter().flat_map(|detail| detail[row].to_be_bytes()));
-            digests.append_value(&digest);
+        for (digest, sum) in digests.chunks_exact_mut(width).zip(sums) {
+            digest[..DIGEST_BYTES].copy_from_slice(&sum.to_be_bytes());
         }
-        Ok(digests.finish())
+        Ok(BinaryArray::try_new(OffsetBuffer::from_repeated_length(width, rows), digests.into(), None)?)
     }
 
     /// The detailed columns in which the rows with these two digests differ.
@@ -114,9 +113,9 @@ pub(super) fn whole(digest: &[u8]) -> &[u8] {
 }
 
 /// The hash of each value, and 0 for NULL. Every NaN is the same value.
-fn hashes(name: &str, column: &ArrayRef) -> Result<Vec<u128>> {
+fn hashes(name: &str, column: &ArrayRef) -> Result<Vec<u64>> {
     let seed = xxh3_64(name.as_bytes());
-    let hash = |bytes: &[u8]| xxh3_128_with_seed(bytes, seed);
+    let hash = |bytes: &[u8]| xxh3_64_with_seed(bytes, seed);
     let float = |value: f64| hash(&if value.is_nan() { f64::NAN } else { value }.to_le_bytes());
     let array = column.as_ref();
     Ok(match array.data_type() {
@@ -126,11 +125,14 @@ fn hashes(name: &str, column: &ArrayRef) -> Result<Vec<u128>> {
         DataType::Binary => each(array.as_binary::<i32>(), hash),
         _ => downcast_primitive_array! {
             array => each(array, |value| hash(value.to_byte_slice())),
-            _ => ColumnHashes::of(&RecordBatch::try_from_iter([(name, column.clone())])?)?.sum(),
+            _ => {
+                let wide = ColumnHashes::of(&RecordBatch::try_from_iter([(name, column.clone())])?)?.sum();
+                wide.into_iter().map(|hash| hash as u64).collect()
+            }
         },
     })
 }
 
-fn each<T>(values: impl IntoIterator<Item = Option<T>>, hash: impl Fn(T) -> u128) -> Vec<u128> {
+fn each<T>(values: impl IntoIterator<Item = Option<T>>, hash: impl Fn(T) -> u64) -> Vec<u64> {
     values.into_iter().map(|value| value.map_or(0, &hash)).collect()
 }

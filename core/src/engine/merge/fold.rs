@@ -190,6 +190,13 @@ impl Changes {
         assemble(&self.values, self.kinds.clone(), self.orders.clone(), self.fingerprints.clone())
     }
 
+    /// The key of a row, as bytes that compare as keys do.
+    #[inline]
+    pub fn key(&self, row: u32) -> &[u8] {
+        self.encoded.row(row as usize).data()
+    }
+
+    #[inline]
     pub fn is_delete(&self, row: u32) -> bool {
         self.kinds.value(row as usize) != ChangeKind::Upsert as u8
     }
@@ -218,6 +225,7 @@ impl Changes {
     }
 
     /// What a comparison keeps in the place of the fingerprint.
+    #[inline]
     pub fn digest(&self, row: u32) -> &[u8] {
         self.fingerprints.value(row as usize)
     }
@@ -233,7 +241,7 @@ impl Changes {
 
     /// `rows` in key order.
     pub fn sorted(&self, mut rows: Vec<u32>) -> Vec<u32> {
-        rows.sort_by_key(|row| self.encoded.row(*row as usize));
+        rows.sort_by_key(|row| self.key(*row));
         rows
     }
 

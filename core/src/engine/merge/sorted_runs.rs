@@ -155,7 +155,12 @@ impl<'a> SortedRunWriter<'a> {
         let block_rows = block_rows(&all, size, self.limit).min((UNPACKED_BLOCK_BYTES / saved_per_row.max(1)).max(1));
         let (mut offsets, mut ends) = (vec![content.len() as u64], Vec::new());
         for block in kept.chunks(block_rows) {
-            wire::encode(&batches::take(&all, block.iter().copied())?, &mut content)?;
+            // Keys often come in order.
+            let rows = match block.is_sorted_by(|row, next| *row + 1 == *next) {
+                true => all.slice(block[0] as usize, block.len()),
+                false => batches::take(&all, block.iter().copied())?,
+            };
+            wire::encode(&rows, &mut content)?;
             offsets.push(content.len() as u64);
             ends.extend([block[0], block[block.len() - 1]]);
         }
@@ -221,22 +226,23 @@ impl KeyRange {
         Self { from: self.from.clone(), until: self.until.clone(), slices }
     }
 
-    fn contains(&self, key: &[u8]) -> bool {
-        self.from.as_deref().is_none_or(|from| key >= from) && self.until.as_deref().is_none_or(|until| key < until)
-    }
-
-    /// Reads the blocks, and returns them with the rows that are in the range.
-    pub async fn load(&self, scratch: &Scratch, values: &Fields, fold: &Fold) -> Result<(Changes, Vec<u32>)> {
+    async fn load_blocks(&self, scratch: &Scratch, values: &Fields, fold: &Fold) -> Result<Changes> {
         let (schema, mut blocks) = (batches::schema(&change_fields(values)), Vec::new());
         for slice in &self.slices {
             for block in slice.load(scratch).await? {
                 blocks.push(conform(&block, &schema)?);
             }
         }
-        let changes = Changes::new(&concat_batches(&schema, &{ blocks })?, fold)?;
-        let rows = (0..changes.values.num_rows()).filter(|row| self.contains(changes.encoded.row(*row).data()));
-        let rows = rows.map(|row| row as u32).collect();
-        Ok((changes, rows))
+        Changes::new(&concat_batches(&schema, &{ blocks })?, fold)
+    }
+
+    /// Reads the blocks, and returns them with the rows that are in the range, in key order.
+    pub async fn load(&self, scratch: &Scratch, values: &Fields, fold: &Fold) -> Result<(Changes, Vec<u32>)> {
+        let changes = self.load_blocks(scratch, values, fold).await?;
+        let sorted = changes.sorted((0..changes.values.num_rows() as u32).collect());
+        let first_from = |bound: &Vec<u8>| sorted.partition_point(|row| changes.key(*row) < &bound[..]);
+        let inside = self.from.as_ref().map_or(0, first_from)..self.until.as_ref().map_or(sorted.len(), first_from);
+        Ok((changes, sorted[inside].to_vec()))
     }
 }
 
