@@ -111,6 +111,9 @@ def delay_of_a_row(server: Server, process: subprocess.Popen[str], table: Path, 
     start = time.perf_counter()
     server.execute(f"INSERT INTO {table.name} (id) VALUES ({key})")
     report = process.stdout.readline()
+    # A row that came just after its pass read the clock leaves it to the next pass to move the mark.
+    while json.loads(report)["committed"] and not json.loads(report)["rows"]["loaded"]:
+        report = process.stdout.readline()
     seconds = time.perf_counter() - start
     if key not in DeltaTable(table).to_pyarrow_table(columns=["id"])["id"].to_pylist():
         sys.exit(f"{table} lacks the new row, after the report {report}")
