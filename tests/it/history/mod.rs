@@ -271,6 +271,25 @@ fn a_backfill_adds_the_versions_that_came_too_late() {
 }
 
 #[test]
+fn a_backfill_gives_partial_updates_the_values_of_a_change_that_came_too_late() {
+    let project = keeping("", "");
+    project
+        .pipeline(&project.read("pipeline.yaml").replace("delete_value: D", "delete_value: D, partial_updates: true"));
+    let update = |c: i64, v: Option<&str>, n: Option<i64>| json!({"op": "U", "k": "a", "c": c, "v": v, "n": n});
+    let first = json!({"op": "I", "k": "a", "c": 1, "v": "x", "n": 0});
+    project.write_rows("in/1.jsonl", [first, update(5, None, Some(1)), update(7, None, Some(2))]);
+    project.run().ok();
+    project.write_rows("in/2.jsonl", [update(3, Some("y"), None)]);
+    assert_eq!(project.run().ok().rows("loaded"), 0);
+
+    project.run_with(&["--from", "2"]).ok();
+
+    assert_eq!(versions(&project), "a=x@1..3 a=y@3..5 a=y@5..7 a=y@7..");
+    assert_eq!(project.verify(&[]).verdict(), "equal: 1 equal");
+    assert!(!project.run_with(&["--from", "2"]).ok().committed());
+}
+
+#[test]
 fn a_repair_closes_and_opens_versions_and_removes_none() {
     let project = snapshots("");
     snapshot(&project, "a=1 b=1 c=1");

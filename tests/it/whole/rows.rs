@@ -114,10 +114,17 @@ impl Columns {
         let (k, v) = (self.k.sql(), self.v.sql());
         let (add_x, x, new_x) =
             if self.has_x { (", ADD IF NOT EXISTS x text", ", x", ", excluded.x") } else { ("", "", "") };
+        // It makes the key anew, after which a follower of the log starts over.
+        let is_as_at_first = (self.k, self.v, self.has_x) == (Width::Int, Width::Int, false);
+        let alter = if is_as_at_first {
+            String::new()
+        } else {
+            format!("ALTER TABLE s ALTER k TYPE {k}, ALTER v TYPE {v}{add_x};")
+        };
         let keys = Vec::from_iter(rows.iter().map(|row| number(row.k).to_string())).join(", ");
         database.sql(&format!(
             "CREATE TABLE IF NOT EXISTS s (k {k} PRIMARY KEY, w timestamp, v {v}, t text);
-             ALTER TABLE s ALTER k TYPE {k}, ALTER v TYPE {v}{add_x};
+             {alter}
              BEGIN;
              DELETE FROM s WHERE k NOT IN ({keys});
              INSERT INTO s VALUES {} ON CONFLICT (k)

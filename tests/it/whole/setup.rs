@@ -131,7 +131,8 @@ impl Setup {
             change_feed: random.u8(..3) == 0,
             partitioned: random.u8(..5) == 0,
             audited: random.u8(..4) == 0,
-            on_cluster: random.u8(..16) == 0,
+            // The one executor has no variable for each database's address, which counts as a secret.
+            on_cluster: random.u8(..16) == 0 && !matches!(source, Postgres | PostgresLog),
             stays_open: random.u8(..3) == 0,
         }
     }

@@ -9,9 +9,9 @@ use super::stamps::{Stamp, StampType};
 use super::versions::covers;
 use super::{Clock, History, Placing, own_mark};
 use crate::engine::batches;
-use crate::engine::merge::MergeJob;
 use crate::engine::merge::stored::StoredRow;
 use crate::engine::merge::timeline::{Change, Pool, Sorted, Step, Values};
+use crate::engine::merge::{Memory, MergeJob};
 use crate::engine::runner::Worker;
 use crate::state::fingerprint::Fingerprint;
 use crate::state::order::mark_of;
@@ -123,7 +123,14 @@ fn stamp_of(applied: &Applied, stamp_type: StampType) -> Stamp {
 
 impl KeyHistory {
     /// Turns its stored versions and its timeline into its moments. `ignored` has an entry for each column.
-    pub fn line_up(&mut self, history: &History, sorted: &Sorted, recalled: &Recalled, ignored: &[bool]) {
+    pub fn line_up(
+        &mut self,
+        history: &History,
+        sorted: &Sorted,
+        memory: &Memory,
+        recalled: &Recalled,
+        ignored: &[bool],
+    ) {
         self.stored.sort_by_key(|version| version.from);
         let mut changes = Vec::with_capacity(self.timeline.len());
         for change in std::mem::take(&mut self.timeline) {
@@ -144,9 +151,15 @@ impl KeyHistory {
             return;
         }
         // The change that made a stored version says more of it: its order, and which columns it set.
+        // In a backfill every change counts as new. A partial one must build on those before it, which may have come late,
+        // and not on what it once made without them.
+        let earliest = self.earliest;
+        let is_redone =
+            |moment: &Moment| memory.replay && moment.stamp > earliest && !moment.change.applied.unsent.is_empty();
         let is_explained = |stamp: Stamp| {
             let first = changes.partition_point(|change| change.stamp < stamp);
-            changes[first..].iter().take_while(|change| change.stamp == stamp).any(|moment| !moment.change.is_new)
+            let mut at_stamp = changes[first..].iter().take_while(|change| change.stamp == stamp);
+            at_stamp.any(|moment| !moment.change.is_new || is_redone(moment))
         };
         self.moments.retain(|moment| !is_explained(moment.stamp));
         self.moments.append(&mut changes);

@@ -171,7 +171,7 @@ impl History {
 
         let ignored = self.ignored(&job.fields);
         for key in &mut keys {
-            key.line_up(self, &sorted, &recalled, &ignored);
+            key.line_up(self, &sorted, &job.rules.memory, &recalled, &ignored);
         }
         if job.rules.fold.partial_updates {
             complete(ctx, job, &sorted, &mut keys)?;
