@@ -15,15 +15,17 @@ use arrow::datatypes::{DataType, Schema, ToByteSlice};
 use highwater::{Error, Result};
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::import::bytes_of;
+
 const CHECKSUM_KEY: &str = "highwater.checksum";
 
 /// A smaller piece is copied whole. It may be a slice that would keep a large frame alive.
 const LEAST_BORROWED_BYTES: usize = 256 << 10;
 
 /// The form of `piece` for the spool.
-pub(crate) fn borrow(piece: &RecordBatch, bytes: usize) -> Result<RecordBatch> {
+pub(crate) fn borrow(piece: &RecordBatch) -> Result<RecordBatch> {
     let mut schema = Schema::new(piece.schema_ref().fields().clone());
-    if bytes < LEAST_BORROWED_BYTES {
+    if bytes_of(piece)? < LEAST_BORROWED_BYTES {
         return with_columns(piece, schema, copy);
     }
     schema.metadata.insert(CHECKSUM_KEY.to_owned(), checksum(piece));

@@ -74,16 +74,19 @@ impl Pieces {
     }
 
     fn begin(&mut self, batch: RecordBatch) -> Result<(), ArrowError> {
-        let mut bytes = 1;
         for column in batch.columns() {
-            let data = column.to_data();
-            check_decimals(&data)?;
-            bytes += data.get_slice_memory_size()?;
+            check_decimals(&column.to_data())?;
         }
+        let bytes = bytes_of(&batch)?.max(1);
         self.piece_rows = (batch.num_rows().saturating_mul(PIECE_BYTES) / bytes).clamp(1, MOST_PIECE_ROWS);
         self.rest = batch;
         Ok(())
     }
+}
+
+/// Of the rows of `batch` alone, though it may be a slice.
+pub(crate) fn bytes_of(batch: &RecordBatch) -> Result<usize, ArrowError> {
+    batch.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum()
 }
 
 /// The values that stand for those of another library's type, such as the count of months for a period, mean nothing.

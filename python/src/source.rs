@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use crate::borrowed;
 use crate::call::Message;
 use crate::from_json;
-use crate::import::ArrowStream;
+use crate::import::{ArrowStream, bytes_of};
 use crate::records::{Parser, Records};
 
 pub(crate) const TYPE: &str = "python";
@@ -198,10 +198,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn bytes_of(batch: &RecordBatch) -> Result<usize> {
-    batch.columns().iter().map(|column| Ok(column.to_data().get_slice_memory_size()?)).sum()
-}
-
 impl Pass {
     /// The bytes of the pass at which the part that begins now is full.
     fn begin(&self, part: usize) -> Result<usize> {
@@ -226,7 +222,7 @@ impl Pass {
         let mut progress = lock(&self.progress);
         let batch = match answer {
             Answer::Records(records) => records.into_batch(progress.rows)?,
-            Answer::Batch(batch) => borrowed::borrow(&batch, bytes_of(&batch)?)?,
+            Answer::Batch(batch) => borrowed::borrow(&batch)?,
             Answer::End { cursor, again } => {
                 progress.end = Some(Next::new(cursor.map(Position::into_cursor)).again(again));
                 return Ok(None);

@@ -98,13 +98,15 @@ async fn record(ctx: &Context, worker: &Worker, request: &ReadRequest, rows_left
 }
 
 async fn put(scratch: &Scratch, chunk: &Chunk) -> Result<Spooled> {
+    let mut encoded = Vec::new();
     if let Chunk::Rows(batch) = chunk {
         let bytes = wire::expected_bytes(batch)?;
         if let Some(name) = scratch.put_batch(batch, bytes) {
             return Ok(Spooled { name, bytes: bytes as u64 });
         }
+        encoded.reserve(bytes);
     }
-    let encoded = encode(chunk)?;
+    encode(chunk, &mut encoded)?;
     Ok(Spooled { bytes: encoded.len() as u64, name: scratch.put(encoded).await? })
 }
 
@@ -123,18 +125,23 @@ pub(super) async fn read(ctx: &Context, worker: &Worker, request: &ReadRequest) 
     Ok(worker.plugins.source.parse_spooled(ctx, request, spooled))
 }
 
-fn encode(chunk: &Chunk) -> Result<Vec<u8>> {
-    let (mut encoded, kind) = match chunk {
+fn encode(chunk: &Chunk, encoded: &mut Vec<u8>) -> Result<()> {
+    let kind = match chunk {
         Chunk::Rows(batch) => {
-            let mut encoded = Vec::with_capacity(wire::expected_bytes(batch)?);
-            wire::encode(batch, &mut encoded)?;
-            (encoded, ROWS)
+            wire::encode(batch, encoded)?;
+            ROWS
         }
-        Chunk::Malformed(record) => (serde_json::to_vec(record)?, MALFORMED),
-        Chunk::Note(note) => (serde_json::to_vec(note)?, NOTE),
+        Chunk::Malformed(record) => {
+            serde_json::to_writer(&mut *encoded, record)?;
+            MALFORMED
+        }
+        Chunk::Note(note) => {
+            serde_json::to_writer(&mut *encoded, note)?;
+            NOTE
+        }
     };
     encoded.push(kind);
-    Ok(encoded)
+    Ok(())
 }
 
 fn decode(encoded: Bytes) -> Result<Chunk> {
