@@ -91,3 +91,26 @@ fn verify_counts_each_kind_of_damage_exactly_and_finds_none_after_a_repair() {
         assert_eq!(project.table("t").version(), 1, "seed {seed}");
     }
 }
+
+#[test]
+fn damage_that_leaves_the_count_and_each_columns_values_as_they_were_is_found() {
+    let project = pipeline("", "");
+    deliver(&project, "1", &["a 1 x", "b 2 y", "c 3 z", "c 3 z"]);
+    project.run().ok();
+    assert_eq!(project.verify(&[]).verdict(), "equal: 4 equal");
+
+    deliver(&project, "1", &["a 1 y", "b 2 x", "c 3 z", "c 3 z"]);
+    assert_eq!(project.verify(&[]).verdict(), "different: 2 equal, 2 missing, 2 extra");
+
+    deliver(&project, "1", &["a 1 x", "b 2 y", "b 2 y", "b 2 y"]);
+    assert_eq!(project.verify(&[]).verdict(), "different: 2 equal, 2 missing, 2 extra");
+}
+
+#[test]
+fn a_key_that_both_sides_have_twice_is_once_too_often_for_a_merge() {
+    let project = pipeline("", "");
+    deliver(&project, "1", &["a 1 x", "b 2 y", "b 2 y"]);
+    project.run().ok();
+
+    assert_eq!(project.verify(&["--set", "write.match_keys=k"]).verdict(), "different: 2 equal, 1 extra");
+}

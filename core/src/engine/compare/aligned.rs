@@ -33,7 +33,7 @@ impl Input {
         fields: &Fields,
         fold: &Fold,
     ) -> Result<Side> {
-        let (entries, rows) = self.unfolded(scratch, range, fields, fold).await?;
+        let (entries, rows) = self.load_all(scratch, range, fields, fold).await?;
         let rows = match fold.pick {
             Pick::All => rows,
             _ => entries.winners(rows, fold)?.iter().map(|winner| winner.row).collect(),
@@ -42,7 +42,7 @@ impl Input {
     }
 
     /// All its entries in `range`, in key order.
-    pub async fn unfolded(
+    pub async fn load_all(
         &self,
         scratch: &Scratch,
         range: &KeyRange,

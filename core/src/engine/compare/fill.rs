@@ -269,7 +269,7 @@ impl FillJob {
         if !fold.partial_updates {
             return self.source.load(scratch, range, &self.entry_fields, fold).await;
         }
-        let (changes, rows) = self.source.unfolded(scratch, range, &with_notes(&self.entry_fields), fold).await?;
+        let (changes, rows) = self.source.load_all(scratch, range, &with_notes(&self.entry_fields), fold).await?;
         let CompletedAlone { changes: entries, rows, .. } = complete_alone(changes, rows, fold)?;
         let winners = entries.winners(rows, fold)?;
         let rows = winners.iter().map(|winner| winner.row).filter(|row| !entries.is_delete(*row)).collect();

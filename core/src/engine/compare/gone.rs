@@ -49,7 +49,7 @@ pub(in crate::engine) async fn find_gone(
     present: &[SortedRun],
 ) -> Result<Gone> {
     let fields = key_fields(fold, fields)?;
-    let target = list(pass, &fold.keys, &fields, &Entries::default(), Kept::Nothing, flag).await?;
+    let target = list(pass, &fold.keys, &fields, &Entries::default(), Kept::Entry, flag).await?;
     subtract(pass, fold, &fields, &target, present).await
 }
 
@@ -64,9 +64,9 @@ pub(in crate::engine) async fn sweep(
     limit: DeleteLimit,
 ) -> Result<Option<Gone>> {
     let mut fields = key_fields(fold, fields)?;
-    let target = list(pass, &fold.keys, &fields, &Entries::default(), Kept::Nothing, flag).await?;
+    let target = list(pass, &fold.keys, &fields, &Entries::default(), Kept::Entry, flag).await?;
     let mut present = changes.to_vec();
-    let mut deletes = Deletes { rows: 0, target_rows: target.live_rows, source_rows: 0 };
+    let mut deletes = Deletes { rows: 0, target_rows: target.live.rows, source_rows: 0 };
     let mut gone = Gone::default();
     // A row that moves may slip between two statements of one read. So a key is gone only if a second read lacks it too.
     for _ in 0..2 {

@@ -105,11 +105,11 @@ impl JudgeJob {
         let fold = &self.rules.fold;
         if fold.partial_updates {
             let (entries, rows) =
-                self.next_run.unfolded(&worker.scratch, range, &with_notes(&self.fields), fold).await?;
+                self.next_run.load_all(&worker.scratch, range, &with_notes(&self.fields), fold).await?;
             let (entries, rows) = unapplied(entries, rows, &self.rules.memory)?;
             return Ok(Side::new(entries, rows));
         }
-        let (entries, rows) = self.next_run.unfolded(&worker.scratch, range, &self.fields, fold).await?;
+        let (entries, rows) = self.next_run.load_all(&worker.scratch, range, &self.fields, fold).await?;
         let rows = rows_to_apply(&self.rules, &entries, &entries.winners(rows, fold)?)?;
         Ok(Side::new(entries, rows))
     }
@@ -120,7 +120,7 @@ impl JudgeJob {
         if !fold.partial_updates {
             return input.load(&worker.scratch, range, fields, fold).await;
         }
-        let (changes, rows) = input.unfolded(&worker.scratch, range, &with_notes(&self.row_fields), fold).await?;
+        let (changes, rows) = input.load_all(&worker.scratch, range, &with_notes(&self.row_fields), fold).await?;
         let CompletedAlone { changes, rows, with_gaps } = complete_alone(changes, rows, fold)?;
         let winners = changes.winners(rows, fold)?;
         let rows: Vec<_> = winners.iter().map(|winner| winner.row).filter(|row| !changes.is_delete(*row)).collect();

@@ -5,6 +5,7 @@
 //! gone](gone) and [verifying](verify) are two uses of that walk.
 
 mod aligned;
+mod checksum;
 mod doubts;
 mod entries;
 mod fill;
@@ -17,6 +18,7 @@ mod verify;
 use arrow::datatypes::{Fields, Schema};
 use serde::{Deserialize, Serialize};
 
+pub(super) use checksum::Checksum;
 pub(super) use entries::Entries;
 pub(super) use fill::{FillJob, Filled, check_fillable, fill};
 pub(super) use gone::{Gone, GoneJob, find_gone, sweep};

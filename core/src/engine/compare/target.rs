@@ -8,6 +8,7 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::checksum::Checksum;
 use super::entries::Entries;
 use super::unfolded;
 use crate::engine::batches;
@@ -42,7 +43,7 @@ impl Address {
 pub(super) struct Listed {
     pub parts: Vec<Part>,
     pub runs: Vec<SortedRun>,
-    pub live_rows: u64,
+    pub live: Checksum,
 }
 
 /// Makes an entry of each row of a target. A task does one part.
@@ -54,20 +55,24 @@ pub(in crate::engine) struct ListJob {
     columns: Fields,
     keys: Vec<String>,
     entries: Entries,
-    has_addresses: bool,
+    kept: Kept,
     flag: Option<Flag>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::engine) struct ListOutput {
     runs: Vec<SortedRun>,
-    live_rows: u64,
+    live: Checksum,
 }
 
-/// What a listing keeps of each row, besides its key and digest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a listing keeps of each row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Kept {
+    /// It only counts towards the checksum.
     Nothing,
+    /// Its key and its digest.
+    Entry,
+    /// Also where it is.
     Address,
     AddressAndValues,
 }
@@ -92,14 +97,14 @@ pub(super) async fn list(
         columns: Flag::added_to(flag, columns),
         keys: keys.to_vec(),
         entries: Entries { keeps_values: kept == Kept::AddressAndValues, ..entries.clone() },
-        has_addresses: kept != Kept::Nothing,
+        kept,
         flag: flag.cloned(),
     };
     let tasks: Vec<_> = parts.iter().cloned().enumerate().collect();
     let mut listed = Listed { parts, ..Listed::default() };
     for output in runner.run(ctx, &Arc::new(job), &tasks).await? {
         listed.runs.extend(output.runs);
-        listed.live_rows += output.live_rows;
+        listed.live += output.live;
     }
     Ok(listed)
 }
@@ -115,7 +120,7 @@ impl Job for ListJob {
         let mut runs = SortedRunWriter::in_pieces(ctx, &worker.scratch, fold.clone(), self.entries.pieces());
         let editor = worker.plugins.editor()?;
         let mut stream = editor.read(ctx, &self.snapshot, &part, batches::schema(&self.columns), None).await?;
-        let (mut before, mut live_rows) = (0, 0);
+        let (mut before, mut live) = (0, Checksum::default());
         while let Some(batch) = ctx.until_cancelled(stream.try_next()).await?? {
             let rows = batch.num_rows();
             let mut kinds = vec![ChangeKind::Upsert; rows];
@@ -124,15 +129,18 @@ impl Job for ListJob {
             {
                 flag.is_set(&column)?.values().set_indices().for_each(|row| kinds[row] = ChangeKind::Delete);
             }
-            live_rows += kinds.iter().filter(|kind| **kind == ChangeKind::Upsert).count() as u64;
             let address = |row: usize| Address { part: index, position: before + row as u64 }.to_order();
-            let orders = match self.has_addresses {
-                true => BinaryArray::from_iter_values((0..rows).map(address)),
-                false => BinaryArray::new_null(rows),
+            let orders = match self.kept {
+                Kept::Address | Kept::AddressAndValues => BinaryArray::from_iter_values((0..rows).map(address)),
+                Kept::Nothing | Kept::Entry => BinaryArray::new_null(rows),
             };
-            runs.push(self.entries.of(&fold, &batch, kinds, orders, BinaryArray::new_null(rows))?).await?;
+            let entries = self.entries.of(&fold, &batch, kinds, orders, BinaryArray::new_null(rows))?;
+            live += Checksum::of(&entries);
+            if self.kept != Kept::Nothing {
+                runs.push(entries).await?;
+            }
             before += rows as u64;
         }
-        Ok(ListOutput { runs: runs.finish().await?, live_rows })
+        Ok(ListOutput { runs: runs.finish().await?, live })
     }
 }

@@ -3,6 +3,8 @@
 //! The target and its state are taken at one version. The source is read whole, and after that for what the next run
 //! would load, so a row that changed in between is among the latter. If differences are left, both reads are done again,
 //! and a row that they do not agree on is moving. Only the rest are differences.
+//!
+//! Where nothing waits to be loaded, the sides are most likely the same, so their checksums are tried first.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -17,12 +19,13 @@ use super::repair::Repair;
 use super::target::{Kept, Listed, list};
 use super::{Comparing, DeleteLimit, Deletes, WHOLE_ROW, Wanted, key_fields, ranges, unfolded};
 use crate::config::{OnMatch, OnNoMatchTarget};
-use crate::engine::merge::{Flag, Fold, Memory, MergeRules, SortedRun};
+use crate::engine::merge::{Flag, Fold, Memory, MergeRules, Pick, SortedRun};
 use crate::engine::pass::{Pass, Read, RunKind};
 use crate::engine::planning::Demand;
 use crate::engine::stager::Destination;
 use crate::engine::steps::Step;
 use crate::engine::type_change::Widening;
+use crate::engine::write::are_unique;
 use crate::engine::{Engine, batches, transform};
 use crate::files::FileInfo;
 use crate::files::ledger::Draft;
@@ -118,14 +121,17 @@ struct Verification<'a> {
     widening: Widening,
     /// The next run replaces all rows.
     next_run_starts_over: bool,
+    /// It would read rows that no run has read.
+    has_news: bool,
 }
 
-/// One read of the whole source, and the target's entries to go with it.
+/// One read of the whole source.
 struct Round {
     read: Read,
     entries: Entries,
     flag: Option<Flag>,
-    target: Listed,
+    /// The flag, if the rows that have it count as absent.
+    absence: Option<Flag>,
 }
 
 impl<'a> Verification<'a> {
@@ -148,23 +154,25 @@ impl<'a> Verification<'a> {
             ledger: None,
             widening: Widening::default(),
             next_run_starts_over: false,
+            has_news: false,
         };
 
         let first = this.round(step, Entries { digest: digest.clone(), ..Entries::default() }).await?;
-        let mut judged = this.judge(&first, None, None).await?;
+        let mut judged = this.first_verdict(&first).await?;
         let mut commit = None;
         if judged.counts.differences() > 0 {
             let detailed = first.read.scanned.shape.output.iter().map(|field| field.name().clone()).collect();
             let step = Step::whole(ctx, engine, engine.demand_for_all(pass.progress, pass.kind.now)?).await?;
             let second = this.round(step, Entries { digest, detailed, keeps_values: options.repair }).await?;
             let repair = if options.repair { Some(this.repair_of(&second).await?) } else { None };
-            judged = this.judge(&second, Some(&first), repair.clone()).await?;
+            let listed = this.list(&second, if options.repair { Kept::Address } else { Kept::Entry }).await?;
+            judged = this.judge(&second, &listed, Some(&first), repair.clone()).await?;
             report.rows = judged.counts;
             report.samples = std::mem::take(&mut judged.samples);
             report.status = if judged.counts.differences() > 0 { VerifyStatus::Different } else { VerifyStatus::Equal };
             if let (Some(repair), VerifyStatus::Different) = (repair, report.status) {
                 let mends_all = repair.deletes || judged.counts.extra == 0;
-                commit = this.commit_of(&second, repair, &mut judged, options).await?;
+                commit = this.commit_of(&second, &listed, repair, &mut judged, options).await?;
                 report.status = if mends_all { VerifyStatus::Repaired } else { VerifyStatus::Different };
             }
         }
@@ -202,18 +210,40 @@ impl<'a> Verification<'a> {
             flag = merge.flag(&self.pass, &read.scanned)?;
             absence = merge.absence(flag.as_ref())?;
         }
+        Ok(Round { read, entries, flag, absence })
+    }
+
+    /// The target's entries to go with `round`.
+    async fn list(&self, round: &Round, kept: Kept) -> Result<Listed> {
         // A column that the source has no more, or that another pipeline fills, is not compared.
-        let shape = &read.scanned.shape;
+        let shape = &round.read.scanned.shape;
         let holders = key_fields(&self.fold, &shape.staged())?;
-        let compares_values = matches!(entries.digest, Digest::Without(_));
+        let compares_values = matches!(round.entries.digest, Digest::Without(_));
         let is_read = |field: &&Arc<Field>| {
             position(&holders, field.name()).is_some()
                 || (compares_values && position(&shape.output, field.name()).is_some())
         };
         let columns: Fields = shape.staged().iter().filter(is_read).cloned().collect();
-        let kept = if entries.keeps_values { Kept::Address } else { Kept::Nothing };
-        let target = list(&self.pass, &self.fold.keys, &columns, &entries, kept, absence.as_ref()).await?;
-        Ok(Round { read, entries, flag, target })
+        list(&self.pass, &self.fold.keys, &columns, &round.entries, kept, round.absence.as_ref()).await
+    }
+
+    async fn first_verdict(&self, round: &Round) -> Result<Judged> {
+        let source = round.read.scanned.checksum;
+        if !self.has_news && self.checksums_can_tell(round)? && self.list(round, Kept::Nothing).await?.live == source {
+            let counts = VerifyCounts { equal: source.rows, ..VerifyCounts::default() };
+            return Ok(Judged { counts, ..Judged::default() });
+        }
+        self.judge(round, &self.list(round, Kept::Entry).await?, None, None).await
+    }
+
+    /// Whether the source's entries are all its rows, with nothing to fold, and their digests cover the keys.
+    fn checksums_can_tell(&self, round: &Round) -> Result<bool> {
+        let Digest::Without(skipped) = &round.entries.digest else { return Ok(false) };
+        let (fold, plan) = (&self.fold, &round.read.step.plan);
+        let holders = key_fields(fold, &round.read.scanned.shape.staged())?;
+        let covers_keys = skipped.iter().all(|name| position(&holders, name).is_none());
+        let folds_nothing = fold.pick == Pick::All || are_unique(&fold.keys, plan, &self.pass.engine.config.transform);
+        Ok(covers_keys && folds_nothing && !fold.partial_updates && plan.waiting.is_empty())
     }
 
     async fn read_next_run(&mut self, demand: Demand, entries: &Entries) -> Result<()> {
@@ -225,6 +255,10 @@ impl<'a> Verification<'a> {
         if self.fold.keys == [WHOLE_ROW] {
             self.next_run.clear();
         }
+        // A merge reads again what lies at the mark, or behind it.
+        let highest = read.scanned.splits.iter().filter_map(|split| split.outcome.highest).max();
+        let is_behind = highest.is_some() && highest <= self.pass.progress.mark;
+        self.has_news = !read.scanned.runs.is_empty() && !is_behind;
         self.next_run.extend(read.scanned.runs);
         self.next_run_starts_over |= read.step.plan.starts_over;
         self.ledger = read.step.plan.ledger;
@@ -238,12 +272,18 @@ impl<'a> Verification<'a> {
         fields.iter().cloned().chain(whole_row).collect()
     }
 
-    async fn judge(&self, round: &Round, before: Option<&Round>, repair: Option<Repair>) -> Result<Judged> {
+    async fn judge(
+        &self,
+        round: &Round,
+        listed: &Listed,
+        before: Option<&Round>,
+        repair: Option<Repair>,
+    ) -> Result<Judged> {
         let Pass { ctx, engine, runner, progress, .. } = self.pass;
         let source = &round.read.scanned.runs;
         let source_before = before.map(|before| &before.read.scanned.runs[..]);
         let fields = key_fields(&self.fold, &self.with_whole_row(&round.read.scanned.shape.staged()))?;
-        let all = [source, source_before.unwrap_or_default(), &self.next_run, &round.target.runs].concat();
+        let all = [source, source_before.unwrap_or_default(), &self.next_run, &listed.runs].concat();
         let ranges = ranges(&self.pass, &all, &fields, &self.fold, round.entries.pieces())?;
         let may_be_loaded = |file: &&FileInfo| self.ledger.as_ref().is_none_or(|ledger| ledger.knows(&file.name));
         let file_waits = round.read.step.plan.waiting.iter().find(may_be_loaded).inspect(|file| {
@@ -260,7 +300,7 @@ impl<'a> Verification<'a> {
             source: Input::of(source),
             source_before: source_before.map(Input::of),
             next_run: Input::of(&self.next_run),
-            target: Input::of(&round.target.runs),
+            target: Input::of(&listed.runs),
             excuses: Excuses {
                 detects_deletes: engine.config.load.detect_deletes.is_some(),
                 starts_over: self.next_run_starts_over,
@@ -308,6 +348,7 @@ impl<'a> Verification<'a> {
     async fn commit_of(
         &self,
         round: &Round,
+        listed: &Listed,
         repair: Repair,
         judged: &mut Judged,
         options: &VerifyOptions,
@@ -320,11 +361,7 @@ impl<'a> Verification<'a> {
             allow_deletes: options.allow_deletes,
         };
         let rows = if repair.deletes { judged.counts.extra } else { 0 };
-        limit.check(Deletes {
-            rows,
-            target_rows: round.target.live_rows,
-            source_rows: round.read.scanned.counts.loaded,
-        })?;
+        limit.check(Deletes { rows, target_rows: listed.live.rows, source_rows: round.read.scanned.counts.loaded })?;
         if judged.counts.different > 0
             && let Some(column) = self.pass.others_columns(&round.read, &self.fold.keys).await?.first()
         {
@@ -339,9 +376,7 @@ impl<'a> Verification<'a> {
             commit.receipts =
                 self.pass.repair_history(&round.read, &self.fold, &repair.fields, &judged.changes).await?;
         }
-        commit
-            .receipts
-            .extend(repair.patch(&self.pass, &round.target.parts, std::mem::take(&mut judged.patches)).await?);
+        commit.receipts.extend(repair.patch(&self.pass, &listed.parts, std::mem::take(&mut judged.patches)).await?);
         if commit.receipts.is_empty() {
             return Ok(None);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt8Array, make_comparator, new_null_array};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, Fields, UInt8Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use serde::{Deserialize, Serialize};
 
@@ -140,6 +140,14 @@ fn assemble(
 pub(crate) fn as_unordered(values: &RecordBatch) -> Result<RecordBatch> {
     let rows = values.num_rows();
     as_changes(values, vec![ChangeKind::Upsert; rows], BinaryArray::new_null(rows), BinaryArray::new_null(rows))
+}
+
+/// The [digests](Changes::digest) in a batch made by [`as_changes`], but for those of deletes.
+pub(crate) fn upserted_digests(changes: &RecordBatch) -> impl Iterator<Item = &[u8]> {
+    let width = changes.num_columns() - EXTRAS.len();
+    let (kinds, digests) =
+        (changes.column(width).as_primitive::<UInt8Type>(), changes.column(width + 2).as_binary::<i32>());
+    (0..kinds.len()).filter(|row| kinds.value(*row) == ChangeKind::Upsert as u8).map(|row| digests.value(row))
 }
 
 /// Turns keys into bytes that sort as the keys do, NULL first.

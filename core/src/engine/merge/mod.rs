@@ -34,7 +34,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use decide::rows_to_apply;
 pub(crate) use flag::Flag;
-pub(crate) use fold::{ChangeKind, Changes, Filtered, Fold, Pick, as_changes, as_unordered};
+pub(crate) use fold::{ChangeKind, Changes, Filtered, Fold, Pick, as_changes, as_unordered, upserted_digests};
 pub(crate) use partial::{CompletedAlone, complete_alone, unapplied};
 pub(crate) use remove::{Positions, RemoveJob};
 pub(crate) use share::MovedKeys;

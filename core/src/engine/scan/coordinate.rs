@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 
 use super::repeats::{self, Allowance};
 use super::{Goal, ScanJob, ScanOutput, ScanTask, SplitReport, Unfinished, WatermarkTally};
+use crate::engine::compare::Checksum;
 use crate::engine::merge::{MovedKeys, SortedRun};
 use crate::engine::runner::Runner;
 use crate::engine::shape::Shape;
@@ -42,6 +43,8 @@ pub(crate) struct Scanned {
     rescued: BTreeMap<String, u64>,
     pub receipts: Vec<Receipt>,
     pub runs: Vec<SortedRun>,
+    /// Of the entries in them, if they are for a comparison.
+    pub checksum: Checksum,
     pub moved: MovedKeys,
     pub rejects: Vec<SortedRun>,
     pub fresh: Vec<RememberedRow>,
@@ -57,6 +60,7 @@ impl Scanned {
         self.counts += earlier.counts;
         self.receipts.extend(earlier.receipts);
         self.runs.extend(earlier.runs);
+        self.checksum += earlier.checksum;
         self.moved.append(earlier.moved);
         self.rejects.extend(earlier.rejects);
         self.fresh.extend(earlier.fresh);
@@ -238,6 +242,7 @@ fn gather(ctx: &Context, job: &ScanJob, splits: usize, shape: Shape, tasks: Vec<
         all.add_rescued(output.rescued);
         all.receipts.extend(output.receipts);
         all.runs.extend(output.runs);
+        all.checksum += output.checksum;
         all.moved.append(output.moved);
         all.rejects.extend(output.rejects);
         all.fresh.extend(output.fresh.rows);

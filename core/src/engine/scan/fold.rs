@@ -11,6 +11,7 @@ use super::task::{OpenSplit, Scanner};
 use crate::Result;
 use crate::cdc::Operation;
 use crate::engine::batches;
+use crate::engine::compare::Checksum;
 use crate::engine::merge::{ChangeKind, Filtered, Fold, as_changes};
 use crate::watermark::Mark;
 
@@ -148,7 +149,11 @@ impl Scanner<'_> {
         fingerprints: BinaryArray,
     ) -> Result<()> {
         let changes = match &self.job.goal {
-            Goal::Compare(comparing) => comparing.entries.of(&comparing.fold, values, kinds, orders, fingerprints)?,
+            Goal::Compare(comparing) => {
+                let entries = comparing.entries.of(&comparing.fold, values, kinds, orders, fingerprints)?;
+                self.output.checksum += Checksum::of(&entries);
+                entries
+            }
             _ => as_changes(values, kinds, orders, fingerprints)?,
         };
         match &mut self.runs {

@@ -29,7 +29,7 @@ pub(super) use lineage::Lineage;
 pub(crate) use rejects::{QUARANTINE_KEY, quarantine_fields};
 pub(crate) use window::{Remember, Thresholds, WatermarkTally};
 
-use super::compare::Comparing;
+use super::compare::{Checksum, Comparing};
 use super::merge::{Fold, MovedKeys, SortedRun};
 use super::runner::{Job, Worker};
 use super::shape::{ColumnRules, Shape};
@@ -143,6 +143,7 @@ pub(crate) struct ScanOutput {
     malformed: Vec<String>,
     receipts: Vec<Receipt>,
     runs: Vec<SortedRun>,
+    checksum: Checksum,
     moved: MovedKeys,
     rejects: Vec<SortedRun>,
     matches: Vec<repeats::Matches>,

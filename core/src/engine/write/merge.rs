@@ -314,7 +314,7 @@ fn warn_of_hexadecimal_names(ctx: &Context, plan: &Plan) {
 }
 
 /// Whether the source reports that no two of its rows have the same values in these output columns.
-fn are_unique(keys: &[String], plan: &Plan, transform: &Transform) -> bool {
+pub(in crate::engine) fn are_unique(keys: &[String], plan: &Plan, transform: &Transform) -> bool {
     let is_key =
         |column: &String| keys.iter().filter_map(|key| transform.source_of(key)).any(|key| same_name(key, column));
     plan.unique_keys.iter().any(|unique| !unique.is_empty() && unique.iter().all(is_key))

@@ -13,6 +13,7 @@ use arrow::datatypes::Fields;
 
 pub(super) use append::remember;
 pub(crate) use merge::Merge;
+pub(super) use merge::are_unique;
 pub(super) use replace_range::{RemoveRangeJob, cannot_replace, watermark_in_target};
 
 use super::RunOptions;
