@@ -17,14 +17,6 @@ pub(super) fn are_counted(settings: &Settings<'_>) -> Result<bool> {
     if options.lengths_count != Some(LengthsCount::Characters) || !(file_page.utf8 || file_page.has_double_bytes()) {
         return Ok(false);
     }
-    let is_printed = |storage: &Storage| {
-        matches!(
-            storage,
-            Storage::Text(Script::CodePage)
-                | Storage::Number(Number { form: Form::Zoned(_) | Form::Edited { .. }, national: false, .. })
-                | Storage::Float(Float::Display { .. })
-        )
-    };
     let obstacle = match layout.items.iter().find(|item| !item.storage.as_ref().is_none_or(is_printed)) {
         _ if !file_page.utf8 => format!("the code page {}", file_page.name),
         _ if options.record_format == RecordFormat::LengthField => "`record_format: length_field`".to_owned(),
@@ -32,6 +24,16 @@ pub(super) fn are_counted(settings: &Settings<'_>) -> Result<bool> {
         None => return Ok(true),
     };
     Err(Error::config(format!("`lengths_count: characters` does not go with {obstacle}")).with_hint("remove it"))
+}
+
+/// Whether a field is stored as characters of the code page.
+pub(crate) fn is_printed(storage: &Storage) -> bool {
+    matches!(
+        storage,
+        Storage::Text(Script::CodePage)
+            | Storage::Number(Number { form: Form::Zoned(_) | Form::Edited { .. }, national: false, .. })
+            | Storage::Float(Float::Display { .. })
+    )
 }
 
 fn starts_character(byte: u8) -> bool {

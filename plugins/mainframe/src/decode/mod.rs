@@ -18,7 +18,7 @@ use highwater_core::arrow::array::RecordBatch;
 use highwater_core::arrow::datatypes::{Schema, SchemaRef};
 use highwater_core::{Context, Result};
 
-pub(crate) use characters::length_of;
+pub(crate) use characters::{is_printed, length_of};
 pub(crate) use placement::Placement;
 pub(crate) use settings::Settings;
 

@@ -2,7 +2,8 @@
 
 use highwater_core::Error;
 
-use super::framing::{DESCRIPTOR, Framing, record_length};
+use super::FileFormat;
+use super::framing::{BYTE_ORDER_MARK, DESCRIPTOR, END_OF_FILE_MARK, Framing, record_length};
 use crate::decode::length_of;
 use crate::options::{ByteOrder, LengthHeader};
 use crate::value::hex;
@@ -42,6 +43,98 @@ pub(crate) fn suspicion(framing: &Framing, ebcdic: bool, head: &[u8]) -> Option<
         (false, _) if is_ebcdic && head.len() >= 16 => Some("the file looks like EBCDIC: check `encoding`".to_owned()),
         _ => None,
     }
+}
+
+/// What `head` shows of a form of Unicode that is not expected. Binary and national fields could look like any.
+pub(super) fn unicode(format: &FileFormat, head: &[u8]) -> Option<String> {
+    let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
+    let finding = if !format.is_text {
+        return None;
+    } else if is_wide(head) {
+        "the file looks like UTF-16 or UTF-32: convert it to UTF-8, and set `encoding: utf-8`"
+    } else if format.ebcdic {
+        return None;
+    } else if !format.utf8 && is_utf8_beyond_ascii(text) {
+        "the file looks like UTF-8: set `encoding: utf-8`"
+    } else if text.len() < head.len() && !matches!(format.framing, Framing::Lines { .. }) {
+        "the file starts with a byte order mark: set `header_bytes: 3` to skip it"
+    } else {
+        return None;
+    };
+    Some(finding.to_owned())
+}
+
+/// Whether `head` has the byte order mark of UTF-16 or UTF-32, or is nearly all ASCII in units of two bytes.
+fn is_wide(head: &[u8]) -> bool {
+    let units = head.as_chunks::<2>().0;
+    let is_ascii_in = |order: fn([u8; 2]) -> u16| {
+        10 * units.iter().filter(|unit| matches!(order(**unit), 0x0A | 0x0D | 0x20..=0x7E)).count() > 9 * units.len()
+    };
+    matches!(head, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, 0, 0xFE, 0xFF, ..])
+        || (head.len() >= 16 && (is_ascii_in(u16::from_le_bytes) || is_ascii_in(u16::from_be_bytes)))
+}
+
+/// `head` may end inside a character.
+fn is_utf8_beyond_ascii(head: &[u8]) -> bool {
+    match std::str::from_utf8(head) {
+        Ok(text) => !text.is_ascii(),
+        Err(error) => error.error_len().is_none() && !head[..error.valid_up_to()].is_ascii(),
+    }
+}
+
+/// What `head` shows of line ends at which the records do not end.
+pub(super) fn line_ends(format: &FileFormat, head: &[u8]) -> Option<String> {
+    let FileFormat { framing, ebcdic, space, .. } = format;
+    let (feeds, tab): (&[u8], u8) = if *ebcdic { (&[0x15, 0x25], 0x05) } else { (b"\n", b'\t') };
+    let is_plain =
+        head.iter().all(|byte| byte >= space || feeds.contains(byte) || [tab, b'\r', END_OF_FILE_MARK].contains(byte));
+    let has_lines = |end: &u8| {
+        let has_text_lines = is_plain && head.len() >= 16 && head.split(|byte| byte == end).count() > 2;
+        !lines_fit(framing, head, *end) && (has_even_lines(head, *end) || has_text_lines)
+    };
+    let is_fixed = matches!(framing, Framing::Fixed(_) | Framing::Characters(_));
+    let has_feed = head.iter().any(|byte| feeds.contains(byte));
+    let finding = if is_fixed && feeds.iter().any(has_lines) {
+        "the file has line ends: set `record_format: lines`, or skip them with `record_suffix_bytes` if it has packed \
+         or binary fields"
+    } else if (is_fixed || matches!(framing, Framing::Lines { .. })) && !has_feed && has_lines(&b'\r') {
+        "the file's lines end in CR alone: convert those to line feeds and set `record_format: lines`, or if every line \
+         fills the copybook, set `record_format: fixed` and `record_suffix_bytes: 1`"
+    } else {
+        return None;
+    };
+    Some(finding.to_owned())
+}
+
+/// What `head` shows of fixed records that are padded past the copybook's end, unless their length is stated.
+pub(super) fn padding(format: &FileFormat, head: &[u8]) -> Option<String> {
+    let (Framing::Fixed(length) | Framing::Characters(length)) = format.framing else { return None };
+    if format.options.record_length.is_some() {
+        return None;
+    }
+    let is_padding = |byte: &u8| *byte == format.space || *byte == 0;
+    let is_padded_to = |padded: usize| {
+        let mut records = head.chunks_exact(padded);
+        let divides = head.len() >= HEAD_BYTES || records.remainder().is_empty();
+        // Less padding than would fill a record may be the blanks with which fields start.
+        divides
+            && records.len() * (padded - length) >= length
+            && records.all(|record| !record[..length].iter().all(is_padding) && record[length..].iter().all(is_padding))
+    };
+    let longest = length + head.get(length..)?.iter().take_while(|byte| is_padding(byte)).count();
+    if let Some(padded) = (length + 1..=longest).rev().find(|&padded| is_padded_to(padded)) {
+        return Some(format!(
+            "its records seem to be padded to {padded} bytes, but the copybook describes {length}: set \
+             `record_length: {padded}`"
+        ));
+    }
+    let blank = head.chunks_exact(length).filter(|record| record.iter().all(|&byte| byte == format.space)).count();
+    (2 * blank > head.len() / length).then(|| {
+        format!(
+            "most of its first records are blank: if records are longer than the copybook's {length} bytes, set \
+             `record_length`"
+        )
+    })
 }
 
 /// The error for a file whose `head` shows that it is not made of fixed records.

@@ -13,7 +13,9 @@ use crate::value::{Lookup, hex};
 /// The bytes of a record's or a block's descriptor word.
 pub(super) const DESCRIPTOR: usize = 4;
 
-const END_OF_FILE_MARK: u8 = 0x1A;
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+pub(super) const END_OF_FILE_MARK: u8 = 0x1A;
 
 /// A record format, with all that it needs to know.
 pub(crate) enum Framing {
@@ -231,7 +233,6 @@ fn looks_like_text(word: [u8; DESCRIPTOR]) -> bool {
 }
 
 fn line(data: &[u8], ebcdic: bool, offset: u64, last: bool) -> Result<Cut> {
-    const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
     if offset == 0 && !ebcdic && data.starts_with(BYTE_ORDER_MARK) {
         return Ok(Cut::Gap(BYTE_ORDER_MARK.len()));
     }

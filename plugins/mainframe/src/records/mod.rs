@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use diagnosis::{HEAD_BYTES, spare_bytes};
 pub(crate) use framing::Framing;
 
-use crate::decode::{Program, Settings};
+use crate::decode::{Program, Settings, is_printed};
 use crate::options::{Options, TrailerCounts};
 use crate::value::Probe;
 use framing::{Cut, Cutter};
@@ -31,6 +31,10 @@ pub(crate) struct FileFormat {
     pub options: Options,
     trailer_count: Option<Probe>,
     ebcdic: bool,
+    utf8: bool,
+    space: u8,
+    /// Every field is text or digits in the file's code page.
+    is_text: bool,
     /// The file is UTF-8, and nothing says whether its lengths count bytes.
     may_count_characters: bool,
     layout_size: usize,
@@ -45,6 +49,10 @@ impl FileFormat {
             options: options.clone(),
             trailer_count: count.transpose()?.map(|id| settings.probe(id)),
             ebcdic: settings.file_page.is_ebcdic(),
+            utf8: settings.file_page.utf8,
+            space: settings.file_page.space,
+            is_text: settings.layout.items.iter().filter_map(|item| item.storage.as_ref()).all(is_printed)
+                && options.fields.values().all(|field| field.encoding.is_none()),
             may_count_characters: settings.file_page.utf8 && options.lengths_count.is_none(),
             layout_size: program.size,
         })
@@ -53,6 +61,9 @@ impl FileFormat {
     /// What the `head` of a file, after its header bytes, says against this format.
     pub fn suspicion(&self, head: &[u8]) -> Option<String> {
         diagnosis::suspicion(&self.framing, self.ebcdic, head)
+            .or_else(|| diagnosis::unicode(self, head))
+            .or_else(|| diagnosis::line_ends(self, head))
+            .or_else(|| diagnosis::padding(self, head))
     }
 
     /// Refuses a file whose `head` contradicts a record format that nobody chose.
