@@ -138,7 +138,9 @@ fn write_source(ctx: &Context, block: &Block, given: &str, folder: &Path, yaml: 
 
 fn has_secret(connection: &str) -> bool {
     let connection = connection.to_lowercase();
-    let in_url = connection.contains("://") && connection.contains('@');
+    let login = connection.split_once("://").and_then(|(_, rest)| Some(rest.rsplit_once('@')?.0));
+    // In another kind of URL, a name alone may be a token.
+    let in_url = login.is_some_and(|login| login.contains(':') || !connection.starts_with("postgres"));
     in_url || ["pwd", "pass", "secret", "token", "key", "credential"].iter().any(|word| connection.contains(word))
 }
 

@@ -210,10 +210,14 @@ fn a_follower_keeps_up_and_verify_beside_it_gives_no_false_alarm() {
 fn init_writes_a_file_that_runs_with_the_log_or_without() {
     let db = Database::with(&format!("{TABLES}; {CHANGE}; CREATE TABLE c (id int); CREATE VIEW v AS TABLE a"));
     let (url, file) = (db.url("postgres"), format!("{}.yaml", db.name));
-    let run = |file: &str| Outcome::of(db.command(&["run", file]).env("POSTGRES_CONNECTION", &url)).ok();
+    let run = |file: &str| db.cli(&["run", file]).ok();
     db.cli(&["init", &url, "--table", "a", "-o", "one.yaml"]).ok();
     run("one.yaml");
     db.assert_equal("a", "lake/one");
+    db.cli(&["init", &url.replace('@', ":hunter2@"), "--table", "a", "-o", "two.yaml"])
+        .ok()
+        .says(&["POSTGRES_CONNECTION"]);
+    assert!(!db.read("two.yaml").contains("hunter2"));
 
     db.cli(&["init", &url, "--tables", "public.*", "--log"]).ok().says(&["ALTER TABLE c REPLICA IDENTITY FULL"]);
 
