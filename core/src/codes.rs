@@ -33,7 +33,7 @@ crate::warning_codes! {
     pub(crate) FUTURE_WATERMARK = "future_watermark";
     /// `on_new_column: backfill` could not give some old rows their values.
     pub(crate) BACKFILL_INCOMPLETE = "backfill_incomplete";
-    /// The source no longer has a column of the target, so new rows have NULL there.
+    /// The source no longer has a column of the target, so new rows have NULL there, and `verify` leaves it out.
     pub(crate) COLUMN_LOST = "column_lost";
     /// The source has lost one column and gained another like it, so it was probably renamed.
     pub(crate) COLUMN_RENAMED = "column_renamed";
@@ -49,7 +49,7 @@ crate::warning_codes! {
     pub(crate) PARTIAL_ROW = "partial_row";
     /// A repair replaced or deleted rows that may have been right, if the source has forgotten what it once gave.
     pub(crate) REPAIR_MAY_UNDO = "repair_may_undo";
-    /// A mark was set by hand below rows that are loaded, so the next run appends them again.
+    /// A mark was set by hand below rows that are loaded, so the next run appends them again; or a repair could not tell changed rows from new ones.
     pub(crate) ROWS_MAY_REPEAT = "rows_may_repeat";
     /// A write reaches rows that another pipeline may have loaded into the same target.
     pub(crate) SHARED_TARGET = "shared_target";
@@ -95,6 +95,10 @@ crate::warning_codes! {
     pub(crate) UNVERIFIABLE_HISTORY = "unverifiable_history";
     /// Others kept changing the files that were to be compacted, so some are left for the next time.
     pub(crate) COMPACTION_DEFERRED = "compaction_deferred";
+    /// `source.files: latest` took a file though another is newer, or though a later one was loaded before.
+    pub(crate) LATEST_FILE_UNCLEAR = "latest_file_unclear";
+    /// `load.detect_deletes` met keys in the source's files that the target lacks, and that no run will load.
+    pub(crate) KEYS_MISSING = "keys_missing";
     /// A plugin warned without a code of its own.
     pub(crate) OTHER = "other";
 }

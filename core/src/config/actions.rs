@@ -128,6 +128,11 @@ impl Transform {
         self.filter.is_some() || self.steps.iter().any(|step| matches!(step, Step::Where(_)))
     }
 
+    /// Whether a `where` or a check may leave a row out.
+    pub(crate) fn may_drop_rows(&self) -> bool {
+        self.filters() || self.steps.iter().any(|step| matches!(step, Step::Check(_)))
+    }
+
     pub(crate) fn derives(&self, column: &str) -> bool {
         self.actions().into_iter().any(|(_, action)| matches!(action, Action::Derive { .. }) && action.sets(column))
     }

@@ -38,24 +38,30 @@ impl Engine {
 
     /// The warning lasts until a run or a repair commits, and so notes the new transform.
     pub(super) fn warn_of_changed_transform(&self, ctx: &Context, progress: &Progress, target: &Target) -> Result<()> {
-        let Some(then) = &progress.transform else { return Ok(()) };
-        if target.has_rows && *then != self.transform_digest()? {
-            ctx.warn_as(
-                codes::TRANSFORM_CHANGED,
+        if target.has_rows && self.has_new_transform(progress)? {
+            let unless =
+                if matches!(self.write, Write::Append) { ", unless they come from files and have no key" } else { "" };
+            let message = format!(
                 "`transform` has changed, and the rows that are loaded already may differ from what it makes now. \
-                 `highwater verify --repair` brings them in line, and `--full-refresh` loads them again",
+                 `--full-refresh` loads them again, and `highwater verify --repair` brings them in line{unless}"
             );
+            ctx.warn_as(codes::TRANSFORM_CHANGED, message);
         }
         Ok(())
     }
 
+    /// Whether the last commit was made with another `transform`.
+    pub(super) fn has_new_transform(&self, progress: &Progress) -> Result<bool> {
+        let Some(then) = &progress.transform else { return Ok(false) };
+        Ok(*then != self.transform_digest()?)
+    }
+
     /// The state that says that the target's rows agree with `transform`, unless it says so already.
     pub(super) fn state_for_new_transform(&self, stored: &Stored, progress: &Progress) -> Result<Option<Successor>> {
-        let transform = Some(self.transform_digest()?);
-        if progress.transform.is_none() || progress.transform == transform {
+        if !self.has_new_transform(progress)? {
             return Ok(None);
         }
-        let progress = Progress { transform, ..progress.clone() };
+        let progress = Progress { transform: Some(self.transform_digest()?), ..progress.clone() };
         stored.successor(self.owner(), self.position.tracking(), &progress, &Author::Run, 0).map(Some)
     }
 
@@ -136,7 +142,7 @@ impl Engine {
             let message = format!(
                 "the source no longer has {}, so the rows that are written from now on have NULL there. If it was \
                  renamed, map it back under `transform.rename`. If it is gone, `--full-refresh` drops it from the target, \
-                 and `on_warning: {{column_lost: ignore}}` keeps its old values without this warning",
+                 and `on_warning: {{column_lost: ignore}}` keeps the column without this warning",
                 listed(&lost)
             );
             ctx.warn_as(codes::COLUMN_LOST, message);

@@ -234,6 +234,21 @@ impl Draft {
         self.0.ledger.get(name).is_some()
     }
 
+    /// Warns if a dump after the `latest` one was loaded, and has been taken away.
+    pub(crate) fn warn_if_withdrawn(&self, ctx: &Context, latest: &str, waiting: &[FileInfo]) {
+        let limit = names::sort_key(latest);
+        let mut loaded = self.0.ledger.0.iter().flat_map(|(_, entries)| entries.keys());
+        let is_withdrawn =
+            |name: &&String| names::sort_key(name) > limit && waiting.iter().all(|file| file.name != **name);
+        if let Some(withdrawn) = loaded.find(is_withdrawn) {
+            let message = format!(
+                "{withdrawn} was loaded and is gone, so the target may still have its values in place of those of {latest}. \
+                 `highwater verify --repair` brings them back"
+            );
+            ctx.warn_as(codes::LATEST_FILE_UNCLEAR, message);
+        }
+    }
+
     pub(crate) fn skips_files(&self) -> bool {
         self.0.skips_files
     }

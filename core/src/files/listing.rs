@@ -89,7 +89,7 @@ pub(super) fn take_young(ctx: &Context, files: &mut Vec<FileInfo>, min_age: Dura
 }
 
 /// Keeps the last of the sorted `files`. Folders may be dated, or hold old files, so its own name must be the last too.
-pub(super) fn keep_latest(files: &mut Vec<FileInfo>) -> Result<()> {
+pub(super) fn keep_latest(ctx: &Context, files: &mut Vec<FileInfo>) -> Result<()> {
     let own_name = |file: &&FileInfo| super::names::sort_key(file.name.rsplit('/').next().unwrap_or_default());
     if let Some((by_path, by_name)) = files.last().zip(files.iter().max_by_key(own_name))
         && by_path.name != by_name.name
@@ -97,6 +97,16 @@ pub(super) fn keep_latest(files: &mut Vec<FileInfo>) -> Result<()> {
         let message = format!("`source.files: latest` could mean {} or {}", by_path.name, by_name.name);
         return Err(Error::data(message)
             .with_hint("give `source.path` a pattern that matches only the dumps, such as `in/*.csv`"));
+    }
+    if let Some((last, newest)) = files.last().zip(files.iter().max_by_key(|file| file.modified))
+        && newest.modified.abs_diff(last.modified) > CLOCK_SKEW.as_micros() as u64
+    {
+        let message = format!(
+            "`source.files: latest` takes {}, the last by name, though {} is newer. Name the dumps so that they sort by \
+             date, such as `dump_2026-01-31`",
+            last.name, newest.name
+        );
+        ctx.warn_as(codes::LATEST_FILE_UNCLEAR, message);
     }
     files.drain(..files.len().saturating_sub(1));
     Ok(())

@@ -213,7 +213,8 @@ impl FileSet {
             plan.waiting = listing::take_young(ctx, &mut files, min_age);
         }
         if self.selection == Selection::Latest {
-            listing::keep_latest(&mut files)?;
+            listing::keep_latest(ctx, &mut files)?;
+            plan.latest_file = files.last().map(|file| file.name.clone());
             let latest = files.last().map(|file| names::sort_key(&file.name));
             plan.waiting.retain(|file| Some(names::sort_key(&file.name)) > latest);
         }

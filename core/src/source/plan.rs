@@ -152,6 +152,8 @@ pub struct Plan {
     /// appended. To change or remove a row, such a source has to [start over](Self::starts_over).
     pub keyless: bool,
     pub(crate) ledger: Option<ledger::Draft>,
+    /// The name of the file that `source.files: latest` chose.
+    pub(crate) latest_file: Option<String>,
     held: Vec<Arc<Mutex<dyn Any + Send>>>,
 }
 
@@ -174,6 +176,7 @@ impl Plan {
             starts_over: false,
             keyless: false,
             ledger: None,
+            latest_file: None,
             held: Vec::new(),
         }
     }
@@ -224,6 +227,9 @@ impl Plan {
         files: Vec<FileInfo>,
     ) -> Result<Vec<FileInfo>> {
         let (draft, unread) = ledger::select(ctx, request, location, files, &self.waiting).await?;
+        if let Some((draft, latest)) = draft.as_ref().zip(self.latest_file.as_ref()) {
+            draft.warn_if_withdrawn(ctx, latest, &self.waiting);
+        }
         self.ledger = draft;
         Ok(unread)
     }

@@ -102,3 +102,73 @@ fn dated_folders_order_dumps_of_one_name() {
 
     assert_eq!(table(&project), "a=new");
 }
+
+#[test]
+fn deletes_that_a_run_would_refuse_are_not_pending() {
+    let project = daily_dumps("true");
+    let rows = |count: i64| (0..count).map(|k| json!({"k": k.to_string(), "c": 9, "v": "x"}));
+    project.write_rows("in/day_10.jsonl", rows(3000));
+    project.run().ok();
+
+    project.write_rows("in/day_11.jsonl", rows(2900));
+    assert_eq!(project.verify(&[]).verdict(), "equal: 2900 equal, 100 pending");
+    project.write_rows("in/day_11.jsonl", rows(1000));
+    assert_eq!(project.verify(&[]).verdict(), "different: 1000 equal, 2000 extra");
+    project.write("in/day_11.jsonl", "");
+    assert_eq!(project.verify(&[]).verdict(), "different: 3000 extra");
+}
+
+#[test]
+fn rows_that_a_short_dump_deleted_are_missed_when_they_come_back() {
+    let project = daily_dumps("true");
+    deliver(&project, "day_10", &["c 3 x"]);
+    assert_eq!(project.run().ok().codes(), [""; 0]);
+    deliver(&project, "day_11", &["a 1 x", "b 2 x", "c 3 x", "d 4 x"]);
+
+    assert_eq!(project.run().ok().says(&["lacks 2 of the source's keys"]).codes(), ["keys_missing"]);
+
+    project.verify(&["--repair"]).ok();
+    assert_eq!((table(&project).as_str(), project.run().ok().codes().len()), ("a=x b=x c=x d=x", 0));
+}
+
+#[test]
+fn a_row_that_the_pipeline_leaves_out_is_not_missed() {
+    for setting in ["transform.where=v = 'x'", "write.on_no_match_target=ignore"] {
+        let project = daily_dumps("true");
+        deliver(&project, "day_10", &["a 1 x", "b 2 x", "c 3 x", "d 4 y"]);
+        project.run_with(&["--set", setting]).ok();
+
+        assert!(!project.run_with(&["--set", setting]).ok().codes().contains(&"keys_missing"), "{setting}");
+    }
+}
+
+#[test]
+fn a_dump_that_is_taken_back_after_its_load_is_named() {
+    for load in ["mode: incremental_files", "mode: incremental_watermark, watermark_column: c"] {
+        let project =
+            pipeline("files: latest", &format!("load: {{{load}, current_rows: true}}\nwrite: {{match_keys: k}}"));
+        deliver(&project, "day_1", &["a 1 good"]);
+        project.run().ok();
+        deliver(&project, "day_2", &["a 2 bad"]);
+        assert_eq!(project.run().ok().codes(), [""; 0], "{load}");
+        project.remove("in/day_2.jsonl");
+
+        project.run().ok().says(&["day_2.jsonl was loaded and is gone", "latest_file_unclear"]);
+
+        project.verify(&["--repair"]).ok();
+        assert_eq!(table(&project), "a=good", "{load}");
+    }
+}
+
+#[test]
+fn a_newer_dump_whose_name_sorts_earlier_is_named() {
+    let project = pipeline("files: latest", "");
+    deliver(&project, "31-12-2025", &["a 1 old"]);
+    let yesterday = std::time::SystemTime::now() - std::time::Duration::from_secs(86_400);
+    std::fs::File::open(project.path("in/31-12-2025.jsonl")).unwrap().set_modified(yesterday).unwrap();
+    deliver(&project, "01-01-2026", &["a 1 new"]);
+
+    let run = project.run().ok().says(&["takes 31-12-2025.jsonl", "01-01-2026.jsonl is newer"]);
+
+    assert_eq!(run.codes(), ["latest_file_unclear"]);
+}

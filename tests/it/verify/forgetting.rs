@@ -92,3 +92,63 @@ fn a_young_file_that_was_never_loaded_excuses_nothing() {
 
     assert_eq!(project.verify(&young).verdict(), "different: 1 different");
 }
+
+#[test]
+fn a_repair_does_not_double_the_appended_rows_of_a_changed_transform() {
+    let project = pipeline("", "load: {mode: incremental_files}");
+    deliver(&project, "1", &["a 1 x"]);
+    project.run().ok();
+    let changed = ["--repair", "--set", "transform.derive.twice=c * 2"];
+
+    project.verify(&changed).fails(1, &["a second time", "--full-refresh"]);
+    assert_eq!(table(&project), "a=x");
+
+    deliver(&project, "2", &["b 2 x"]);
+    project.run_with(&changed[1..]).ok().says(&["unless they come from files and have no key"]);
+    project
+        .verify(&[&changed[..], &["--set", "on_warning.rows_may_repeat=fail"]].concat())
+        .fails(1, &["is there twice"]);
+    assert_eq!(table(&project), "a=x b=x");
+}
+
+#[test]
+fn a_repair_of_keys_does_not_hide_a_new_column_from_the_next_run() {
+    let load = "load: {mode: incremental_watermark, watermark_column: c, current_rows: true}";
+    let project = pipeline("files: latest", &format!("{load}\nwrite: {{match_keys: k}}"));
+    deliver(&project, "1", &["a 5 x"]);
+    project.run().ok();
+    let rows = [json!({"k": "a", "c": 5, "v": "x", "tier": 1}), json!({"k": "late", "c": 1, "v": "x", "tier": 2})];
+    project.write_rows("in/2.jsonl", rows);
+
+    project
+        .verify(&["--keys", "--repair", "--set", "write.on_new_column=backfill"])
+        .fails(1, &["`tier`", "run the pipeline"]);
+    let repair = project.verify(&["--keys", "--repair"]).ok().says(&["`tier`, with NULL in its old rows"]);
+
+    assert!(!repair.stderr.contains("deletes_skipped"), "{repair:?}");
+    assert_eq!(table(&project), "a=x late=x");
+}
+
+#[test]
+fn a_column_that_is_not_compared_is_named() {
+    let project = pipeline("", "write: {match_keys: k}");
+    deliver(&project, "1", &["a 1 x"]);
+    project.run().ok();
+    project.write_rows("in/1.jsonl", [json!({"k": "a", "c": 1})]);
+
+    assert_eq!(project.verify(&[]).says(&["no `v`", "column_lost"]).verdict(), "equal: 1 equal");
+}
+
+#[test]
+fn a_repair_says_when_it_removes_rows_that_were_deleted_softly() {
+    let project = pipeline("", "write: {match_keys: k}");
+    let softly = ["--set", "write.on_no_match_source=soft_delete"];
+    deliver(&project, "1", &["a 1 x", "b 1 x"]);
+    project.run_with(&softly).ok();
+    deliver(&project, "1", &["a 1 x"]);
+    project.run_with(&softly).ok();
+
+    project.verify(&CAUTIOUS).fails(1, &["no longer deletes softly"]);
+
+    assert_eq!(table(&project), "a=x b=x!");
+}

@@ -10,6 +10,7 @@ use super::aligned::{Input, in_step};
 use super::entries::Entries;
 use super::target::{Kept, Listed, list};
 use super::{Comparing, DeleteLimit, Deletes, Wanted, key_fields, ranges, unfolded};
+use crate::config::{OnNoMatchTarget, PipelineConfig};
 use crate::engine::batches::{self, BATCH_ROWS};
 use crate::engine::merge::{
     ChangeKind, Filtered, Flag, Fold, KeyRange, Pieces, SortedRun, SortedRunWriter, as_changes,
@@ -28,6 +29,8 @@ pub(in crate::engine) struct Gone {
     pub runs: Vec<SortedRun>,
     /// How many rows of the target have those keys.
     rows: u64,
+    /// How many keys the source has, but neither the target nor the run's changes.
+    unloaded: u64,
 }
 
 /// Finds the keys that are gone. A task does one range.
@@ -36,21 +39,22 @@ pub(in crate::engine) struct GoneJob {
     keys: Vec<String>,
     #[serde(with = "crate::state::fields")]
     fields: Fields,
-    present: Input,
+    changes: Input,
+    source: Input,
     target: Input,
 }
 
-/// The keys of the target, which has the columns `fields`, that are not among the changes in `present`.
+/// The keys of the target, which has the columns `fields`, that are not among the `changes`.
 pub(in crate::engine) async fn find_gone(
     pass: &Pass<'_>,
     fold: &Fold,
     fields: &Fields,
     flag: Option<&Flag>,
-    present: &[SortedRun],
+    changes: &[SortedRun],
 ) -> Result<Gone> {
     let fields = key_fields(fold, fields)?;
     let target = list(pass, &fold.keys, &fields, &Entries::default(), Kept::Entry, flag).await?;
-    subtract(pass, fold, &fields, &target, present).await
+    subtract(pass, fold, &fields, &target, changes, &[]).await
 }
 
 /// The keys of the target that the source no longer has, nor `changes`. It reads all the source's keys to find out.
@@ -65,21 +69,30 @@ pub(in crate::engine) async fn sweep(
 ) -> Result<Option<Gone>> {
     let mut fields = key_fields(fold, fields)?;
     let target = list(pass, &fold.keys, &fields, &Entries::default(), Kept::Entry, flag).await?;
-    let mut present = changes.to_vec();
+    let (mut source, mut would_load_all) = (Vec::new(), false);
     let mut deletes = Deletes { rows: 0, target_rows: target.live.rows, source_rows: 0 };
     let mut gone = Gone::default();
     // A row that moves may slip between two statements of one read. So a key is gone only if a second read lacks it too.
     for _ in 0..2 {
         let Some(keys) = read_keys(pass, fold).await? else { return Ok(None) };
-        present.extend(keys.runs);
+        source.extend(keys.runs);
+        would_load_all = keys.would_load_all;
         fields = keys.widening.applied_to(&fields);
-        gone = subtract(pass, fold, &fields, &target, &present).await?;
+        gone = subtract(pass, fold, &fields, &target, changes, &source).await?;
         deletes = Deletes { rows: gone.rows, source_rows: keys.rows, ..deletes };
         if gone.rows == 0 {
             break;
         }
     }
     limit.check(deletes)?;
+    if would_load_all && gone.unloaded > 0 {
+        let message = format!(
+            "the target lacks {} of the source's keys, which no run loads, as when rows come back with their old watermark. \
+             `highwater verify --repair` writes their rows",
+            gone.unloaded
+        );
+        pass.ctx.warn_as(codes::KEYS_MISSING, message);
+    }
     Ok(Some(gone))
 }
 
@@ -88,6 +101,8 @@ struct SourceKeys {
     rows: u64,
     /// A key that no run has loaded may be too wide for the target.
     widening: Widening,
+    /// Each of them should be in the target by now. A table may have gained keys since the run read its changes.
+    would_load_all: bool,
 }
 
 async fn read_keys(pass: &Pass<'_>, fold: &Fold) -> Result<Option<SourceKeys>> {
@@ -118,7 +133,11 @@ async fn read_keys(pass: &Pass<'_>, fold: &Fold) -> Result<Option<SourceKeys>> {
         );
         return Ok(None);
     }
-    Ok(Some(SourceKeys { runs: scanned.runs, rows: scanned.counts.loaded, widening: scanned.widening }))
+    let PipelineConfig { transform, write, .. } = &engine.config;
+    let is_files = !plan.is_one_table() && plan.splits.iter().all(|split| split.file.is_some());
+    let may_drop_rows = wanted == Wanted::Keys && transform.may_drop_rows();
+    let would_load_all = is_files && !may_drop_rows && write.on_no_match_target != OnNoMatchTarget::Ignore;
+    Ok(Some(SourceKeys { runs: scanned.runs, rows: scanned.counts.loaded, widening: scanned.widening, would_load_all }))
 }
 
 async fn subtract(
@@ -126,20 +145,23 @@ async fn subtract(
     fold: &Fold,
     fields: &Fields,
     target: &Listed,
-    present: &[SortedRun],
+    changes: &[SortedRun],
+    source: &[SortedRun],
 ) -> Result<Gone> {
     let Pass { ctx, runner, .. } = *pass;
-    let ranges = ranges(pass, &[present, &target.runs].concat(), fields, fold, Pieces::Small)?;
+    let ranges = ranges(pass, &[changes, source, &target.runs].concat(), fields, fold, Pieces::Small)?;
     let job = GoneJob {
         keys: fold.keys.clone(),
         fields: fields.clone(),
-        present: Input::of(present),
+        changes: Input::of(changes),
+        source: Input::of(source),
         target: Input::of(&target.runs),
     };
     let mut all = Gone::default();
     for gone in runner.run(ctx, &Arc::new(job), &ranges).await? {
         all.runs.extend(gone.runs);
         all.rows += gone.rows;
+        all.unloaded += gone.unloaded;
     }
     Ok(all)
 }
@@ -151,14 +173,19 @@ impl Job for GoneJob {
 
     async fn run(&self, worker: &Worker, ctx: &Context, range: KeyRange) -> Result<Gone> {
         let fold = unfolded(&self.keys);
-        let present = self.present.load_with_deletes(&worker.scratch, &range, &self.fields, &fold).await?;
+        let changes = self.changes.load_with_deletes(&worker.scratch, &range, &self.fields, &fold).await?;
+        let source = self.source.load_with_deletes(&worker.scratch, &range, &self.fields, &fold).await?;
         let target = self.target.load(&worker.scratch, &range, &self.fields, &fold).await?;
         let mut keys = Vec::new();
-        let mut rows = 0;
-        for [present, in_target] in in_step([&present, &target]) {
-            if present.is_empty() {
-                keys.push(in_target[0]);
-                rows += in_target.len() as u64;
+        let (mut rows, mut unloaded) = (0, 0);
+        for key in in_step([&changes, &source, &target]) {
+            match key {
+                [[], [], in_target] => {
+                    keys.push(in_target[0]);
+                    rows += in_target.len() as u64;
+                }
+                [[], _, []] => unloaded += 1,
+                _ => {}
             }
         }
 
@@ -166,7 +193,7 @@ impl Job for GoneJob {
         for keys in keys.chunks(BATCH_ROWS) {
             runs.push(as_gone(&batches::take(&target.entries.values, keys.iter().copied())?)?).await?;
         }
-        Ok(Gone { runs: runs.finish().await?, rows })
+        Ok(Gone { runs: runs.finish().await?, rows, unloaded })
     }
 }
 

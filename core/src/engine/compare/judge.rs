@@ -60,6 +60,8 @@ pub(super) struct Excuses {
 pub(in crate::engine) struct Judged {
     pub(super) counts: VerifyCounts,
     pub(super) samples: Vec<Difference>,
+    /// The pending rows that wait for `load.detect_deletes`.
+    pub(super) to_sweep: u64,
     pub(super) receipts: Vec<Receipt>,
     pub(super) patches: Vec<Patch>,
     /// The changes that mend a history table.
@@ -133,17 +135,14 @@ impl JudgeJob {
         Ok(Side { entries: Changes::new(&entries, &sorted)?, rows: (0..count as u32).collect(), with_gaps })
     }
 
-    /// Takes out of `left` what the next run, or one after it, will put right.
-    fn excuse(&self, left: &mut Unmatched, source_has_key: bool, next_run: usize) {
+    /// Takes out of `left` what the next run will put right.
+    fn excuse(&self, left: &mut Unmatched, next_run: usize) {
         if self.excuses.starts_over || (self.has_keys() && next_run > 0) {
             *left = Unmatched::default();
         }
         left.source.truncate(left.source.len().saturating_sub(next_run));
         if self.excuses.file_waits && !left.target.is_empty() {
             *left = Unmatched::default();
-        }
-        if self.excuses.detects_deletes && !source_has_key {
-            left.target.clear();
         }
     }
 
@@ -218,7 +217,10 @@ impl Job for JudgeJob {
             if has_moved || is_unknown {
                 left = Unmatched::default();
             }
-            self.excuse(&mut left, !in_source.is_empty(), in_next_run.len());
+            self.excuse(&mut left, in_next_run.len());
+            if self.excuses.detects_deletes && in_source.is_empty() {
+                judged.to_sweep += std::mem::take(&mut left.target).len() as u64;
+            }
             judged.counts.pending += (suspects - left.source.len().max(left.target.len())) as u64;
             self.count(&mut judged, &left, &source, &target);
 

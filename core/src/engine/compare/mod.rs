@@ -30,7 +30,7 @@ pub(crate) use verify::verify;
 use super::batches;
 use super::merge::{Fold, KeyRange, Pick, Pieces, SortedRun, key_ranges};
 use super::pass::Pass;
-use crate::config::Transform;
+use crate::config::{PipelineConfig, Transform};
 use crate::types::same_name;
 use crate::{Error, Result};
 
@@ -105,11 +105,11 @@ fn key_fields(fold: &Fold, fields: &Fields) -> Result<Fields> {
 /// How much of a target may be deleted for being absent from the source.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct DeleteLimit {
-    pub max_share: f64,
+    max_share: f64,
     /// `write.allow_empty`.
-    pub allow_empty: bool,
+    allow_empty: bool,
     /// `--allow-deletes`.
-    pub allow_deletes: bool,
+    allow_deletes: bool,
 }
 
 /// Rows that are about to be deleted.
@@ -121,6 +121,11 @@ pub(super) struct Deletes {
 }
 
 impl DeleteLimit {
+    pub fn of(config: &PipelineConfig, allow_deletes: bool) -> Self {
+        let max_share = config.load.detect_deletes.clone().unwrap_or_default().max_share;
+        Self { max_share, allow_empty: config.write.allow_empty, allow_deletes }
+    }
+
     /// A source that lost its rows, and one whose rows we may no longer see, look just the same.
     pub fn check(self, deletes: Deletes) -> Result<()> {
         let Deletes { rows, target_rows, source_rows } = deletes;

@@ -12,7 +12,9 @@ use std::time::SystemTime;
 use arrow::datatypes::{DataType, Field, Fields};
 
 use super::aligned::Input;
-use super::doubts::{check_repair, obstacle_to_deletes, unverifiable_history};
+use super::doubts::{
+    check_doubling, check_new_columns, check_repair, obstacle_to_deletes, unverifiable_history, warn_of_lost_column,
+};
 use super::entries::{Digest, Entries};
 use super::judge::{Excuses, JudgeJob, Judged, MOST_SAMPLES};
 use super::repair::Repair;
@@ -123,6 +125,8 @@ struct Verification<'a> {
     next_run_starts_over: bool,
     /// It would read rows that no run has read.
     has_news: bool,
+    /// A later run deletes the keys that the source lacks.
+    will_sweep: bool,
 }
 
 /// One read of the whole source.
@@ -132,6 +136,12 @@ struct Round {
     flag: Option<Flag>,
     /// The flag, if the rows that have it count as absent.
     absence: Option<Flag>,
+}
+
+impl Round {
+    fn deletes(&self, rows: u64, target: &Listed) -> Deletes {
+        Deletes { rows, target_rows: target.live.rows, source_rows: self.read.scanned.counts.loaded }
+    }
 }
 
 impl<'a> Verification<'a> {
@@ -155,18 +165,26 @@ impl<'a> Verification<'a> {
             widening: Widening::default(),
             next_run_starts_over: false,
             has_news: false,
+            will_sweep: engine.config.load.detect_deletes.is_some(),
         };
 
         let first = this.round(step, Entries { digest: digest.clone(), ..Entries::default() }).await?;
+        if !keys_alone {
+            warn_of_lost_column(pass, &first.read);
+        }
         let mut judged = this.first_verdict(&first).await?;
         let mut commit = None;
         if judged.counts.differences() > 0 {
             let detailed = first.read.scanned.shape.output.iter().map(|field| field.name().clone()).collect();
             let step = Step::whole(ctx, engine, engine.demand_for_all(pass.progress, pass.kind.now)?).await?;
             let second = this.round(step, Entries { digest, detailed, keeps_values: options.repair }).await?;
-            let repair = if options.repair { Some(this.repair_of(&second).await?) } else { None };
+            let obstacle = if options.repair { obstacle_to_deletes(pass, &second.read).await? } else { None };
+            let repair = if options.repair { Some(this.repair_of(&second, obstacle.as_deref())?) } else { None };
             let listed = this.list(&second, if options.repair { Kept::Address } else { Kept::Entry }).await?;
             judged = this.judge(&second, &listed, Some(&first), repair.clone()).await?;
+            if let (Some(why), 1..) = (obstacle, judged.counts.extra) {
+                ctx.warn_as(codes::DELETES_SKIPPED, format!("`--repair` deletes no extra rows, since {why}"));
+            }
             report.rows = judged.counts;
             report.samples = std::mem::take(&mut judged.samples);
             report.status = if judged.counts.differences() > 0 { VerifyStatus::Different } else { VerifyStatus::Equal };
@@ -227,13 +245,20 @@ impl<'a> Verification<'a> {
         list(&self.pass, &self.fold.keys, &columns, &round.entries, kept, round.absence.as_ref()).await
     }
 
-    async fn first_verdict(&self, round: &Round) -> Result<Judged> {
+    async fn first_verdict(&mut self, round: &Round) -> Result<Judged> {
         let source = round.read.scanned.checksum;
         if !self.has_news && self.checksums_can_tell(round)? && self.list(round, Kept::Nothing).await?.live == source {
             let counts = VerifyCounts { equal: source.rows, ..VerifyCounts::default() };
             return Ok(Judged { counts, ..Judged::default() });
         }
-        self.judge(round, &self.list(round, Kept::Entry).await?, None, None).await
+        let listed = self.list(round, Kept::Entry).await?;
+        let judged = self.judge(round, &listed, None, None).await?;
+        // Deletes that a run would refuse are not pending.
+        if DeleteLimit::of(&self.pass.engine.config, false).check(round.deletes(judged.to_sweep, &listed)).is_err() {
+            self.will_sweep = false;
+            return self.judge(round, &listed, None, None).await;
+        }
+        Ok(judged)
     }
 
     /// Whether the source's entries are all its rows, with nothing to fold, and their digests cover the keys.
@@ -302,7 +327,7 @@ impl<'a> Verification<'a> {
             next_run: Input::of(&self.next_run),
             target: Input::of(&listed.runs),
             excuses: Excuses {
-                detects_deletes: engine.config.load.detect_deletes.is_some(),
+                detects_deletes: self.will_sweep,
                 starts_over: self.next_run_starts_over,
                 file_waits: file_waits.is_some(),
                 never_inserts: engine.config.write.on_no_match_target == OnNoMatchTarget::Ignore,
@@ -312,6 +337,7 @@ impl<'a> Verification<'a> {
         let mut all = Judged::default();
         for judged in runner.run(ctx, &Arc::new(job), &ranges).await? {
             all.counts += judged.counts;
+            all.to_sweep += judged.to_sweep;
             all.receipts.extend(judged.receipts);
             all.patches.extend(judged.patches);
             all.changes.extend(judged.changes);
@@ -324,23 +350,19 @@ impl<'a> Verification<'a> {
         Ok(all)
     }
 
-    async fn repair_of(&self, round: &Round) -> Result<Repair> {
-        let Pass { ctx, target, .. } = self.pass;
+    fn repair_of(&self, round: &Round, obstacle_to_deletes: Option<&str>) -> Result<Repair> {
+        let target = self.pass.target;
         let fields = match self.pass.engine.merge_of(&round.read.step.plan) {
             Some(merge) => merge.fields(&self.pass, &round.read, round.flag.as_ref())?,
             None => self.pass.fields(&round.read.scanned)?,
         };
-        let obstacle = obstacle_to_deletes(&self.pass, &round.read).await?;
-        if let Some(why) = &obstacle {
-            ctx.warn_as(codes::DELETES_SKIPPED, format!("`--repair` deletes no extra rows, since {why}"));
-        }
         Ok(Repair {
             destination: Destination { snapshot: target.snapshot.clone(), kind: WriteKind::Edit },
             entry_fields: self.with_whole_row(&fields),
             fields,
             flag: round.flag.clone(),
             records_changes: target.records_changes,
-            deletes: obstacle.is_none(),
+            deletes: obstacle_to_deletes.is_none(),
             keeps_history: self.pass.engine.history_columns().is_some(),
         })
     }
@@ -355,13 +377,14 @@ impl<'a> Verification<'a> {
     ) -> Result<Option<Commit>> {
         let Pass { engine, target, .. } = self.pass;
         let config = &engine.config;
-        let limit = DeleteLimit {
-            max_share: config.load.detect_deletes.clone().unwrap_or_default().max_share,
-            allow_empty: config.write.allow_empty,
-            allow_deletes: options.allow_deletes,
-        };
         let rows = if repair.deletes { judged.counts.extra } else { 0 };
-        limit.check(Deletes { rows, target_rows: listed.live.rows, source_rows: round.read.scanned.counts.loaded })?;
+        DeleteLimit::of(config, options.allow_deletes).check(round.deletes(rows, listed))?;
+        if matches!(round.entries.digest, Digest::Constant) {
+            check_new_columns(&self.pass, &repair.fields)?;
+        }
+        if !repair.deletes && self.fold.keys == [WHOLE_ROW] {
+            check_doubling(&self.pass, &judged.counts)?;
+        }
         if judged.counts.different > 0
             && let Some(column) = self.pass.others_columns(&round.read, &self.fold.keys).await?.first()
         {

@@ -64,11 +64,7 @@ impl Pass<'_> {
         if !is_last_pass || self.kind.is_refresh || !self.target.has_rows || !self.is_due(detect).await? {
             return Ok(None);
         }
-        let limit = DeleteLimit {
-            max_share: detect.max_share,
-            allow_empty: config.write.allow_empty,
-            allow_deletes: self.kind.allow_deletes,
-        };
+        let limit = DeleteLimit::of(config, self.kind.allow_deletes);
         sweep(self, fold, fields, flag, &read.scanned.runs, limit).await
     }
 
