@@ -20,7 +20,8 @@ const BATCH_ROWS: usize = 8192;
 inventory::submit! { Plugin::source::<FileOptions>("logs", "The lines of log files", build) }
 
 fn build(config: &PluginConfig) -> Result<Arc<dyn Source>> {
-    Ok(Arc::new(Logs(FileSet::from_config(config, &["log"])?)))
+    let extensions = ["log"];
+    Ok(Arc::new(Logs(FileSet::from_config(config, &extensions)?)))
 }
 
 struct Logs(FileSet);
@@ -33,6 +34,7 @@ impl Source for Logs {
 
     async fn plan(&self, ctx: &Context, request: &PlanRequest) -> Result<Plan> {
         let (plan, unread) = self.0.plan(ctx, request).await?;
+        // Each file is one split, which starts at its first byte.
         Ok(plan.with_splits(unread.iter().map(|file| Split::of_file(file, 0))))
     }
 

@@ -8,7 +8,7 @@ load:
   mode: incremental_watermark
   watermark_column: updated_at
   watermark_type: timestamp
-  watermark_format: "yyyy-MM-dd'T'HH:mm:ss.SSSXXX"
+  watermark_format: "yyyy-MM-dd'T'HH:mm:ss[.SSS]XXX"
 target:
   type: delta
   path: lake/events
