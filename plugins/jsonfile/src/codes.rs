@@ -7,7 +7,7 @@ highwater_core::warning_codes! {
     pub(crate) REPEATED_KEY = "json_key_repeated";
     /// A JSON string holds half of a surrogate pair, which was kept as its escape.
     pub(crate) LONE_SURROGATE = "json_lone_surrogate";
-    /// A JSON file is one object around a list of objects, and was loaded as one row.
+    /// A JSON file is one object around a list of objects or a pandas table, and was loaded as one row.
     pub(crate) WRAPPED_RECORDS = "json_wrapped_records";
     /// A JSON file has `null` in place of a record, which was passed over.
     pub(crate) NULL_RECORD = "json_null_record";

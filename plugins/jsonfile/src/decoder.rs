@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use highwater_core::arrow::array::{RecordBatch, RecordBatchOptions};
-use highwater_core::arrow::datatypes::{DataType, Fields, Schema};
+use highwater_core::arrow::datatypes::{Fields, Schema};
 use highwater_core::files::FileReader;
 use highwater_core::types::{Misfit, Tolerance};
 use highwater_core::{Context, Result};
@@ -19,6 +19,7 @@ use crate::members::Members;
 use crate::range::Segment;
 use crate::record::{MOST_CELLS, Parser};
 use crate::scan::{Scanner, Step, Stop};
+use crate::wrapped::Wrapped;
 
 /// The bytes of the largest record.
 pub(crate) const MOST_RECORD_BYTES: usize = 64 << 20;
@@ -92,8 +93,8 @@ pub(crate) struct Decoder {
     ready: VecDeque<Item>,
     /// If set, the place of each row is added to it.
     places: Option<Vec<Place>>,
-    /// If the only record so far stood at the top level: its first list of objects.
-    pub wrapped: Option<String>,
+    /// If the only record so far stood at the top level: how it holds many rows.
+    pub wrapped: Option<Wrapped>,
     /// Whether `NaN` and `Infinity` are numbers.
     pub allows_non_finite: bool,
     pub passed_over: PassedOver,
@@ -376,7 +377,7 @@ impl Decoder {
         }
         self.warnings_given = self.parser.warnings.len();
         let (fields, columns) = self.root.finish(rows)?;
-        self.wrapped = if self.framing.top_level == 1 && rows == 1 { list_of_objects(&fields) } else { None };
+        self.wrapped = if self.framing.top_level == 1 && rows == 1 { Wrapped::of(&fields) } else { None };
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
         Misfit::attach(&self.parser.tolerated, batch)
@@ -386,13 +387,4 @@ impl Decoder {
 /// Bytes that are not UTF-8 are shown as `\xNN`, so that the quarantine loses nothing.
 fn raw_text(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
-}
-
-/// The path of the first list of objects.
-fn list_of_objects(fields: &Fields) -> Option<String> {
-    fields.iter().find_map(|field| match field.data_type() {
-        DataType::List(item) if matches!(item.data_type(), DataType::Struct(_)) => Some(field.name().clone()),
-        DataType::Struct(inner) => Some(format!("{}.{}", field.name(), list_of_objects(inner)?)),
-        _ => None,
-    })
 }

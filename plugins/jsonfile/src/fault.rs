@@ -10,6 +10,8 @@ use crate::scan::{Scanner, Stop, is_blank};
 
 const SKIP: &str = "set `source.on_malformed: skip` to leave such records out";
 const AS_JSON: &str = "give the column that holds them the type `json` under `source.columns`";
+pub(crate) const FROM_PANDAS: &str =
+    "if the file is a table from pandas, save it with `to_json(orient='records', lines=True)`";
 
 /// A place in the text of a split.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -168,7 +170,7 @@ pub(crate) fn stopped(stop: Stop, scanner: &Scanner, skipped: bool) -> Complaint
         ),
         Stop::TooWide => Complaint::new(
             format!("the records have more than the limit of {MAX_COLUMNS} columns"),
-            format!("if some keys are data, such as ids, {AS_JSON}"),
+            format!("if some keys are data, such as ids, {AS_JSON}; {FROM_PANDAS}"),
         ),
         Stop::TooSparse => too_sparse(),
         Stop::End | Stop::Misfit => Complaint::new(cut_short().reason, cure),

@@ -15,6 +15,7 @@ mod scan;
 mod source;
 #[cfg(test)]
 mod tests;
+mod wrapped;
 
 use highwater_core::inventory;
 use highwater_core::registry::Plugin;

@@ -17,8 +17,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::codes;
 use crate::decoder::{Decoder, Item, PassedOver};
-use crate::fault::Place;
+use crate::fault::{FROM_PANDAS, Place};
 use crate::range::Segment;
+use crate::wrapped::Wrapped;
 
 const EXTENSIONS: &[&str] = &["json", "jsonl", "ndjson", "jsonlines", "ldjson", "geojson"];
 /// The size of a range. It is fixed, so that a file has the same splits on every machine.
@@ -275,16 +276,21 @@ impl Reading {
         }
     }
 
-    /// Once a file has turned out to be one object around a list of objects: warns, and gives the `records_path` that
-    /// would read them as a note, which `highwater init` takes up.
+    /// Once a file has turned out to be one object around many rows: warns, and gives any `records_path` that would
+    /// read them as a note, which `highwater init` takes up.
     fn advise_records_path(&mut self) -> Option<Chunk> {
-        let path = self.decoder.wrapped.take().filter(|_| self.decoder.start() == 0)?;
-        self.ctx.warn_as(codes::WRAPPED_RECORDS, format!(
-            "a file of {} holds a single object, which is loaded as one row; if the rows are the items of `{path}`, \
-             set `source.records_path: {path}`",
-            self.files.identity()
-        ));
-        Some(Chunk::Note(serde_json::json!({"records_path": path})))
+        let wrapped = self.decoder.wrapped.take().filter(|_| self.decoder.start() == 0)?;
+        let (advice, note) = match wrapped {
+            Wrapped::List(path) => (
+                format!("if the rows are the items of `{path}`, set `source.records_path: {path}`"),
+                Some(Chunk::Note(serde_json::json!({"records_path": path}))),
+            ),
+            Wrapped::Frame => (FROM_PANDAS.to_owned(), None),
+        };
+        let source = self.files.identity();
+        let message = format!("a file of {source} holds a single object, which is loaded as one row; {advice}");
+        self.ctx.warn_as(codes::WRAPPED_RECORDS, message);
+        note
     }
 
     async fn describe(&mut self, place: Place) -> Result<String> {

@@ -7,5 +7,6 @@ mod delta_folder;
 mod hive;
 #[doc(hidden)]
 pub mod internal;
+mod parquet_doubts;
 mod parquet_sink;
 mod parquet_source;

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::delta_folder::refuse_delta_files;
 use crate::hive;
+use crate::parquet_doubts::{warn_of_columns, warn_of_long_values};
 
 /// The extensions of the files that are taken from a folder.
 pub const EXTENSIONS: &[&str] = &["parquet", "parq", "pq"];
@@ -104,9 +105,12 @@ impl Source for ParquetSource {
         if rows != Some(piece.rows.end - piece.rows.start) {
             return Err(Error::data(format!("{} changed during the run", file.name)).with_hint("run again"));
         }
+        warn_of_columns(ctx, self.files.identity(), &reader);
         let (schema, constants) = self.columns(file, &reader);
         let row_groups: Vec<_> = piece.row_groups.collect();
         let batches = reader.read(Scan { row_groups: Some(&row_groups), ..Scan::default() })?;
+        let (ctx, name) = (ctx.clone(), file.name.clone());
+        let batches = batches.inspect_ok(move |batch| warn_of_long_values(&ctx, &name, batch));
         Ok(batches.map(move |batch| with_constants(&batch?, &schema, &constants).map(Chunk::Rows)).boxed())
     }
 

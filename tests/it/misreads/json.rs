@@ -151,3 +151,28 @@ fn the_suggested_format_reads_every_row() {
 
     assert_eq!(project.table("out").column("u"), times);
 }
+
+#[test]
+fn a_pandas_table_in_one_object_is_warned_of() {
+    let advice = "to_json(orient='records', lines=True)";
+    for (text, words) in [
+        (r#"{"id":{"0":1,"1":2},"v":{"0":null,"1":null}}"#, advice),
+        (r#"{"0":{"id":1},"1":{"id":2}}"#, advice),
+        (r#"{"columns":["id"],"index":[0,1],"data":[[1],[2]]}"#, advice),
+        (r#"{"schema":{"fields":[{"name":"id"}]},"data":[{"id":1},{"id":2}]}"#, "`source.records_path: data`"),
+    ] {
+        let outcome = project("jsonfile", "", "a.json", text).run().ok().says(&[words]);
+
+        assert!(codes(&outcome).contains(&"json_wrapped_records"), "{text}");
+    }
+
+    let cells: Vec<_> = (0..10_001).map(|row| format!("\"{row}\":1")).collect();
+    project("jsonfile", "", "a.json", format!("{{\"id\":{{{}}}}}", cells.join(","))).run().fails(1, &[advice]);
+}
+
+#[test]
+fn a_record_with_numbered_keys_among_others_is_no_pandas_table() {
+    for text in [r#"{"id":1,"sales":{"2026":2}}"#, "{\"sales\":{\"2026\":1}}\n{\"sales\":{\"2026\":2}}"] {
+        assert_eq!(codes(&project("jsonfile", "", "a.json", text).run().ok()), [""; 0]);
+    }
+}

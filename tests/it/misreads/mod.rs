@@ -8,6 +8,7 @@ mod fractions;
 mod json;
 mod mainframe;
 mod mixed_encodings;
+mod parquet;
 mod text;
 
 use serde_json::Value;
