@@ -6,7 +6,7 @@ use highwater_core::arrow::array::{Array, RecordBatch};
 use highwater_core::arrow::compute::concat;
 use highwater_core::arrow::datatypes::SchemaRef;
 use highwater_core::storage::Location;
-use highwater_core::{Error, Result};
+use highwater_core::{Error, ErrorKind, Result};
 
 use super::encode::{ColumnEncoder, Scratch, columns_of, stored_schema};
 use super::format::file::NewFile;
@@ -25,7 +25,8 @@ const SLICE_ROWS: usize = 1 << 16;
 const FEWEST_ROWS: usize = 2048;
 const MOST_WAITING_BYTES: usize = 8 << 20;
 
-/// Streams batches into a new file, in bounded memory. It encodes right in the call, and every error names the file.
+/// Streams batches into a new file, in bounded memory. It encodes right in the call. An error names the file, unless
+/// a value is at fault.
 ///
 /// Dropping it unclosed leaves no file.
 pub struct Writer {
@@ -100,7 +101,8 @@ impl Writer {
         for (index, column) in self.columns.iter_mut().enumerate() {
             let parts: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(index).as_ref()).collect();
             let written = concat(&parts).map_err(Error::from).and_then(|array| column.write(&array, &mut self.scratch));
-            written.map_err(|error| error.at(self.file.name()))?;
+            written
+                .map_err(|error| if error.kind() == ErrorKind::Data { error } else { error.at(self.file.name()) })?;
         }
         self.encoded_rows += std::mem::take(&mut self.waiting_rows);
         self.encoded_bytes = self.columns.iter().map(ColumnEncoder::size).sum();

@@ -83,6 +83,8 @@ impl LeafEncoder {
         };
         self.nulls += (rows - dense.len()) as u64;
         if let Some(bytes) = values::text_bytes(&dense) {
+            // Before it is hashed and copied, which takes seconds at that size.
+            self.pages.check_size(bytes)?;
             *self.text_bytes.get_or_insert(0) += bytes as i64;
         }
 

@@ -86,6 +86,16 @@ impl Pages {
         self.stored_size
     }
 
+    /// Refuses a page of so many bytes. Only a single value makes one that large.
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
+        if bytes <= LARGEST_PAGE {
+            return Ok(());
+        }
+        let (column, mib) = (self.column.path().string(), bytes >> 20);
+        Err(Error::data(format!("column `{column}` has a value of {mib} MiB, and the limit is just under 1 GiB"))
+            .with_hint("shorten it in the source, or leave out its column with `transform.drop` or its row with `transform.where`"))
+    }
+
     /// Compresses and adds a page, whose values start at `values_at`. The dictionary may come last.
     pub fn add(
         &mut self,
@@ -95,9 +105,7 @@ impl Pages {
         values_at: usize,
         compressor: &mut Compressor,
     ) -> Result<()> {
-        if raw.len() > LARGEST_PAGE {
-            return Err(Error::data(format!("a value of column {} is larger than 1 GiB", self.column.path())));
-        }
+        self.check_size(raw.len())?;
         let values = (kind != Kind::Indices).then(|| (values_at, Layout::of(&self.column)));
         let stored = compressor.compress(raw, values, &mut self.tunings[kind as usize])?;
         self.add_compressed(kind, count, raw.len(), stored);

@@ -14,6 +14,8 @@ const CREATED: &[&str] = &["creat", "insert", "event", "timestamp", "logged", "r
 const TIME: &[&str] = &["time", "date", "_at", "_ts", "_dt", "-dt", "stamp", "day"];
 /// Words for times that do not rise as rows arrive.
 const UNRELATED: &[&str] = &["birth", "dob", "due", "expir", "valid", "deliver", "ship", "delet", "closed", "hire"];
+/// A longer value is no key and no time, and would take long to print.
+const LONGEST_VALUE: i32 = 1 << 20;
 
 pub(super) struct Column {
     /// A dotted path, for a field of a struct.
@@ -64,11 +66,19 @@ fn add(columns: &mut Vec<Column>, name: &str, array: &dyn Array) {
         if column.data_type.is_null() {
             column.data_type = array.data_type().clone();
         }
-        for value in (0..array.len()).filter_map(|row| sample::text(array, row)).filter(|text| !text.trim().is_empty())
-        {
+        let rows = (0..array.len()).filter(|&row| !is_long(array, row));
+        for value in rows.filter_map(|row| sample::text(array, row)).filter(|text| !text.trim().is_empty()) {
             column.filled += 1;
             column.values.insert(value);
         }
+    }
+}
+
+fn is_long(array: &dyn Array, row: usize) -> bool {
+    match array.data_type() {
+        DataType::Utf8 => array.as_string::<i32>().value_length(row) > LONGEST_VALUE,
+        DataType::Binary => array.as_binary::<i32>().value_length(row) > LONGEST_VALUE,
+        _ => false,
     }
 }
 

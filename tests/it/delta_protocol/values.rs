@@ -182,6 +182,37 @@ fn a_variant_may_have_an_empty_key_and_keys_in_sparks_order() {
 }
 
 #[test]
+fn a_variant_that_nests_too_deeply_is_refused_with_a_hint() {
+    let arrays =
+        "b''.join(bytes([7, 1, 0, 0]) + (6 * inner + 1).to_bytes(2, 'little') for inner in range(128, -1, -1))";
+
+    copy_variant("[]", &format!("{arrays} + bytes(1)")).1.fails(1, &["`v`", "128 levels", "hint: flatten"]);
+}
+
+#[test]
+fn a_table_is_read_up_to_41_structs_deep() {
+    for levels in [41, 42] {
+        let project =
+            Project::with_pipeline("source: {type: delta, path: in, columns: {v: json}}\ntarget: {path: out}");
+        let script = format!(
+            "
+        kind, value = 'long', 1
+        for _ in range({levels}):
+            kind = {{'type': 'struct', 'fields': [{{'name': 'a', 'type': kind, 'nullable': True, 'metadata': {{}}}}]}}
+            value = {{'a': value}}
+        commit('in', 0, *head({{'v': kind}}), add('in', 'a.parquet', pa.table({{'v': [value]}})))
+        "
+        );
+        python(&project, &script);
+
+        match levels {
+            41 => assert_eq!(project.run().ok().rows("loaded"), 1),
+            _ => drop(project.run().fails(1, &["limit of 41 structs", "hint: read a copy"])),
+        }
+    }
+}
+
+#[test]
 fn a_variant_that_cannot_be_read_fails_the_run_without_a_panic() {
     let cases = [("[44, 255, 255, 255, 127]", "out of range"), ("[80, 1]", "UUID"), ("[2, 1, 7, 0, 1, 0]", "a key")];
     for (value, words) in cases {

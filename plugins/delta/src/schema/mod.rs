@@ -156,6 +156,15 @@ fn to_schema(columns: &[Column]) -> Result<SchemaRef> {
     Ok(Arc::new(Schema::new(to_fields(columns)?.iter().map(storable).collect::<Result<Fields>>()?)))
 }
 
+fn unreadable(error: serde_json::Error) -> Error {
+    // serde_json reads 127 levels, of which a struct takes three, and only its words tell this error from others.
+    if error.to_string().starts_with("recursion limit exceeded") {
+        return Error::data("a column of the table nests deeper than the limit of 41 structs, or 124 arrays or maps")
+            .with_hint("read a copy of the table in which that column is flattened, or is JSON text or a `variant`");
+    }
+    Error::data(format!("the table's schema cannot be read: {error}"))
+}
+
 /// Delta does not tell names apart by letter case.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b) || (!a.is_ascii() && a.to_lowercase() == b.to_lowercase())
@@ -188,8 +197,7 @@ impl Layout {
     pub fn of(metadata: &Metadata) -> Result<Self> {
         let root = match metadata.schema_string.as_str() {
             "" => Kind::Struct { fields: Vec::new() },
-            json => serde_json::from_str(json)
-                .map_err(|error| Error::data(format!("the table's schema cannot be read: {error}")))?,
+            json => serde_json::from_str(json).map_err(unreadable)?,
         };
         let mapping = match metadata.property("delta.columnMapping.mode").map(str::to_lowercase).as_deref() {
             None | Some("none") => Mapping::None,

@@ -164,7 +164,8 @@ fn check_stored_values(array: &ArrayRef) -> Result<()> {
 fn check_value(value: &[u8], depth: usize, parts_left: &mut usize) -> Result<()> {
     let (Node::Array(parts) | Node::Object(parts)) = Node::of(value)? else { return check_scalar(value) };
     if depth == MAX_DEPTH {
-        return Err(Error::data(format!("a variant nests deeper than {MAX_DEPTH} levels")));
+        return Err(Error::data(format!("a variant nests deeper than {MAX_DEPTH} levels"))
+            .with_hint("flatten that value in the source table, or store it there as a string of JSON"));
     }
     for part in parts {
         *parts_left = parts_left.checked_sub(1).ok_or_else(|| damaged("its parts overlap"))?;
