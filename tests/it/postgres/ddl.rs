@@ -65,6 +65,19 @@ fn ddl_that_changes_rows_copies_the_table_again() {
 }
 
 #[test]
+fn a_renamed_label_is_noticed_under_domains_and_arrays() {
+    for (column, value) in [("moods", "{sad}"), ("feeling[]", "{sad}"), ("deep_feeling", "sad")] {
+        let db = Database::following(&format!(
+            "CREATE TYPE mood AS ENUM ('sad'); CREATE DOMAIN moods AS mood[]; CREATE DOMAIN feeling AS mood;
+            CREATE DOMAIN deep_feeling AS feeling; CREATE TABLE t (id int PRIMARY KEY, m {column});
+            INSERT INTO t VALUES (1, '{value}')"
+        ));
+
+        copies_again(&db, "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", "label renamed");
+    }
+}
+
+#[test]
 fn a_new_copy_obeys_on_warning_and_on_schema_change() {
     let db = Database::following(TABLE);
     db.sql("ALTER TABLE t ADD c int DEFAULT 7");

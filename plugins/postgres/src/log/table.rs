@@ -18,8 +18,10 @@ pub(super) const LOGS_GENERATED_COLUMNS: u32 = 18;
 const ATTRIBUTES: &str = "\
     SELECT a.attnum AS number, a.attname AS name, a.atttypid::bigint AS type_id, a.atttypmod AS modifier, \
         a.attisdropped AS is_dropped, a.attgenerated AS generated, \
-        ARRAY(SELECT e.oid || '.' || e.xmin || ' ' || e.enumlabel FROM pg_enum e JOIN pg_type t ON t.oid = a.atttypid \
-            WHERE e.enumtypid IN (t.oid, t.typelem, t.typbasetype) ORDER BY e.oid) AS labels, \
+        ARRAY(WITH RECURSIVE layer AS (SELECT a.atttypid AS oid UNION SELECT unnest(ARRAY[t.typelem, t.typbasetype]) \
+                FROM pg_type t JOIN layer USING (oid)) \
+            SELECT e.oid || '.' || e.xmin || ' ' || e.enumlabel FROM pg_enum e JOIN layer ON e.enumtypid = layer.oid \
+            ORDER BY e.oid) AS labels, \
         EXISTS (SELECT FROM pg_attribute m JOIN tree ON m.attrelid = tree.oid \
             WHERE m.attname = a.attname AND m.atthasmissing) AS fills_old_rows \
     FROM pg_attribute a WHERE a.attrelid = {id} AND a.attnum > 0 ORDER BY a.attnum";
