@@ -47,7 +47,7 @@ crate::warning_codes! {
     pub(crate) NEW_COLUMN = "new_column";
     /// A partial update found no row to build on, so the columns that it lacks are NULL.
     pub(crate) PARTIAL_ROW = "partial_row";
-    /// A repair replaced or deleted rows that may have been right, if the source has forgotten what it once gave.
+    /// A repair or a backfill replaced or deleted rows that may have been right, if the source has forgotten what it once gave.
     pub(crate) REPAIR_MAY_UNDO = "repair_may_undo";
     /// A mark was set by hand below rows that are loaded, so the next run appends them again; or a repair could not tell changed rows from new ones.
     pub(crate) ROWS_MAY_REPEAT = "rows_may_repeat";
@@ -99,6 +99,8 @@ crate::warning_codes! {
     pub(crate) LATEST_FILE_UNCLEAR = "latest_file_unclear";
     /// `load.detect_deletes` met keys in the source's files that the target lacks, and that no run will load.
     pub(crate) KEYS_MISSING = "keys_missing";
+    /// The rows that are loaded were appended, or merged by other keys than new ones are.
+    pub(crate) KEYS_CHANGED = "keys_changed";
     /// A plugin warned without a code of its own.
     pub(crate) OTHER = "other";
 }

@@ -139,10 +139,12 @@ impl Engine {
         }
 
         if !lost.is_empty() && (is_table || self.reads_everything()) {
+            let refresh =
+                if self.history_columns().is_some() { "" } else { "`--full-refresh` drops it from the target, and " };
             let message = format!(
                 "the source no longer has {}, so the rows that are written from now on have NULL there. If it was \
-                 renamed, map it back under `transform.rename`. If it is gone, `--full-refresh` drops it from the target, \
-                 and `on_warning: {{column_lost: ignore}}` keeps the column without this warning",
+                 renamed, map it back under `transform.rename`. If it is gone, {refresh}`on_warning: {{column_lost: ignore}}` \
+                 keeps the column without this warning",
                 listed(&lost)
             );
             ctx.warn_as(codes::COLUMN_LOST, message);

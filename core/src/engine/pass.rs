@@ -10,7 +10,7 @@ use super::audit::{Audit, RunStamp};
 use super::compare::{self, Comparing, Filled};
 use super::planning::MarkRange;
 use super::runner::Runner;
-use super::scan::{ScanJob, Scanned, SplitReport, scan};
+use super::scan::{Goal, ScanJob, Scanned, SplitReport, scan};
 use super::steps::Step;
 use super::write::{Write, Written};
 use super::{Engine, batches, waiting};
@@ -105,18 +105,20 @@ pub(super) struct Notes {
     unwritten: Fields,
     waiting: Vec<WaitingFile>,
     merged_columns: Option<Vec<String>>,
+    match_keys: Option<Vec<String>>,
     settled: Value,
 }
 
 impl Notes {
     fn of(progress: &Progress) -> Self {
-        let Progress { column_uses, transform, unwritten, waiting, merged_columns, settled, .. } = progress.clone();
-        Self { column_uses, transform, unwritten, waiting, merged_columns, settled }
+        let Progress { column_uses, transform, unwritten, waiting, merged_columns, match_keys, settled, .. } =
+            progress.clone();
+        Self { column_uses, transform, unwritten, waiting, merged_columns, match_keys, settled }
     }
 
     pub fn record(self, progress: Progress) -> Progress {
-        let Self { column_uses, transform, unwritten, waiting, merged_columns, settled } = self;
-        Progress { column_uses, transform, unwritten, waiting, merged_columns, settled, ..progress }
+        let Self { column_uses, transform, unwritten, waiting, merged_columns, match_keys, settled } = self;
+        Progress { column_uses, transform, unwritten, waiting, merged_columns, match_keys, settled, ..progress }
     }
 }
 
@@ -289,6 +291,11 @@ impl Pass<'_> {
         notes.unwritten = self.engine.unwritten(&read.job, &read.scanned, &self.progress.unwritten)?;
         notes.waiting = waiting::after(self.progress, &read.step);
         notes.merged_columns = matches!(self.kind.write, Write::Merge(_)).then(|| self.own_columns(read));
+        notes.match_keys = match (&read.job.goal, &self.engine.write) {
+            (Goal::Merge(fold), _) => Some(batches::folded_names(&fold.keys)),
+            (_, Write::Append) => Some(Vec::new()),
+            _ => None,
+        };
         if !read.step.plan.settled.is_null() {
             notes.settled = read.step.plan.settled.clone();
         }

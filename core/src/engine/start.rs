@@ -7,6 +7,9 @@ use crate::source::Tracking;
 use crate::state::{Document, Progress, Stored, check_definition, store_needed};
 use crate::{Context, Error, Result, codes};
 
+/// The cure for another pipeline's state in the target. That pipeline may have been one of a set's, and be in no file now.
+pub(super) const RESET_OTHER: &str = "run `highwater state reset` on a file that has its `name` and this target";
+
 impl Engine {
     /// Refuses options that do not go with the pipeline, or with each other.
     pub(super) fn check_options(&self, options: &RunOptions) -> Result<()> {
@@ -139,8 +142,8 @@ impl Engine {
     fn sharing_hint(&self, other: &str) -> String {
         let flag = if self.position == Position::Marker { ", and pass `--allow-existing` here" } else { "" };
         format!(
-            "give each pipeline a target of its own. If this one was renamed, set `name: {other}`. If the other is \
-             retired, run `highwater state reset` on it{flag}"
+            "give each pipeline a target of its own. If this one was renamed and has no `tables`, set `name: {other}`. If \
+             the other is retired, {RESET_OTHER}{flag}"
         )
     }
 

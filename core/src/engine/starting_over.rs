@@ -2,6 +2,7 @@
 //! [no key](Plan::keyless).
 
 use super::pass::{Pass, RunKind};
+use super::start::RESET_OTHER;
 use super::write::{Merge, Write};
 use super::{Engine, Position};
 use crate::config::{OnSchemaChange, WriteMode};
@@ -46,7 +47,7 @@ impl Pass<'_> {
             return Err(Error::state(format!(
                 "the source has to be copied again, which would delete the rows of the pipeline `{other}` in the same target"
             ))
-            .with_hint("give each pipeline a target of its own"));
+            .with_hint(format!("give each pipeline a target of its own; or, if the other is retired, {RESET_OTHER}")));
         }
         if matches!(kind.write, Write::Append) {
             kind.write = Write::ReplaceAll;
@@ -66,13 +67,18 @@ impl Pass<'_> {
     fn warn_of_earlier_rows(&self, plan: &Plan) {
         let follows_table =
             self.engine.position == Position::Cursor && self.engine.preset.is_some() && plan.is_one_table();
-        if follows_table && self.joins_earlier_rows() && self.target.other_pipelines.is_empty() {
-            self.ctx.warn_as(
-                codes::EARLIER_ROWS_KEPT,
-                "the target had rows before this first run, and those that the source no longer has stay in it. \
-                 `highwater verify --repair` removes them, and so does `--full-refresh`",
-            );
+        if !follows_table || !self.joins_earlier_rows() {
+            return;
         }
+        let obstacle = self.target.other_pipelines.first().map(|other| {
+            format!(", but not while the pipeline `{other}` keeps state there: if that is retired, {RESET_OTHER}")
+        });
+        let message = format!(
+            "the target had rows before this first run, and those that the source no longer has stay in it. \
+             `highwater verify --repair` removes them, and so does `--full-refresh`{}",
+            obstacle.unwrap_or_default()
+        );
+        self.ctx.warn_as(codes::EARLIER_ROWS_KEPT, message);
     }
 
     fn check_first_keyless_load(&self) -> Result<()> {

@@ -53,6 +53,8 @@ pub(crate) struct Document {
     pub waiting: Vec<WaitingFile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged_columns: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub match_keys: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub settled: Value,
     /// Of the JSON of this document with an empty checksum.

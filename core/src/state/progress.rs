@@ -31,6 +31,8 @@ pub(crate) struct Progress {
     pub waiting: Vec<WaitingFile>,
     /// The lower-case columns that a merge has had values for, if that is known.
     pub merged_columns: Option<Vec<String>>,
+    /// The lower-case keys of the last commit, if they are known. An append has none.
+    pub match_keys: Option<Vec<String>>,
     /// What the source has [settled](crate::source::Plan::settled).
     pub settled: Value,
 }

@@ -64,6 +64,7 @@ impl Owner<'_> {
             watermark_type: document.watermark_type(),
             waiting: document.waiting.clone(),
             merged_columns: document.merged_columns.clone(),
+            match_keys: document.match_keys.clone(),
             settled: document.settled.clone(),
             ..Progress::default()
         };
@@ -318,6 +319,7 @@ impl Stored {
             remembered_rows: progress.remembered.count(),
             waiting: progress.waiting.clone(),
             merged_columns: progress.merged_columns.clone(),
+            match_keys: progress.match_keys.clone(),
             settled: progress.settled.clone(),
             checksum: String::new(),
         };

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{checked_versions, unstamped, versions};
+use super::{checked_versions, snapshot, snapshots, unstamped, versions};
 use crate::delta::python;
 use crate::support::*;
 
@@ -130,4 +130,33 @@ fn a_delta_feed_stamps_each_commits_version_with_its_time_and_the_historys_own_f
         print(*(f'{k}{v}{current}{count}' for (k, v, current), count in sorted(rows.items()) if count))",
     );
     assert_eq!(balance, "a1False1 a2False1 a3True1 b1False1 c1True1");
+}
+
+#[test]
+fn a_history_that_the_clock_has_stamped_takes_no_change_under_its_open_version() {
+    let project = snapshots("");
+    project.write_rows("in/1.jsonl", [json!({"k": "a", "v": "old", "at": "2020-01-01 00:00:00"})]);
+    project.run().ok();
+    project.write_rows("in/2.jsonl", [json!({"k": "a", "v": "new", "at": "2020-02-01 00:00:00"})]);
+    let by_watermark = "load={mode: incremental_watermark, watermark_column: at, watermark_type: timestamp}";
+
+    project.run_with(&["--set", by_watermark, "--set", "write.on_no_match_source=ignore"]).fails(1, &["mode `full`"]);
+
+    assert_eq!(project.table("lake/t").version(), 0);
+}
+
+#[test]
+fn a_version_whose_flag_contradicts_its_end_is_refused() {
+    let project = snapshots("");
+    snapshot(&project, "a=x");
+    project.run().ok();
+    project.python(
+        "
+        import deltalake
+        deltalake.DeltaTable('lake/t').update({'is_current': 'false'})
+        ",
+    );
+
+    project.verify(&["--repair"]).fails(1, &["`is_current` and `valid_to` contradict"]);
+    project.run().fails(1, &["`is_current` and `valid_to` contradict"]);
 }

@@ -422,3 +422,21 @@ fn maintain_compacts_in_key_order_and_the_pipeline_goes_on() {
     project.run().ok();
     assert_eq!(table(&project), "a=x b=x z=x");
 }
+
+#[test]
+fn rows_that_were_appended_or_merged_by_other_keys_are_doubted_until_a_run_commits() {
+    for (before, how) in [("[]", "appended"), ("[k, v]", "merged by (k, v)")] {
+        let project = Project::with_pipeline(
+            "source: {type: jsonfile, path: in}\ntarget: {path: lake/t}\nwrite: {match_keys: [k]}\n\
+             load: {mode: incremental_watermark, watermark_column: c}",
+        );
+        change(&project, "1", &["I a 1 x", "U a 2 y"]);
+        project.run_with(&["--set", &format!("write.match_keys={before}")]).ok();
+
+        assert_eq!(project.run().ok().says(&[how, "--full-refresh"]).codes(), ["keys_changed"]);
+
+        assert!(project.run_with(&["--full-refresh"]).ok().codes().is_empty());
+        assert!(project.run_with(&["--set", "write.match_keys=K"]).ok().codes().is_empty());
+        assert_eq!(table(&project), "a=y");
+    }
+}

@@ -328,3 +328,20 @@ fn a_first_run_into_a_target_with_rows_says_that_deleted_ones_stay() {
     db.verify(&["--repair"]).ok();
     db.sync();
 }
+
+#[test]
+fn a_table_that_moves_to_another_schema_says_so_too_and_how_to_retire_its_old_pipeline() {
+    let db = Database::with(PLAIN);
+    let any_schema = [("source.tables", json!(["*"]))];
+    db.follow_all(&any_schema);
+    db.run().ok();
+    db.sql("DELETE FROM t WHERE id = 1; CREATE SCHEMA other; ALTER TABLE t SET SCHEMA other");
+
+    db.run().ok().says(&["earlier_rows_kept", "keeps state there", "state reset"]);
+
+    db.follow(&[("source.table", json!("other.t")), ("target.path", json!("lake/t"))]);
+    db.cli(&["state", "reset", "pipeline.yaml", "--set", &format!("name={}.public.t", db.name)]).ok();
+    db.follow_all(&any_schema);
+    db.verify(&["--repair"]).ok();
+    db.assert_equal("other.t", "lake/t");
+}

@@ -152,3 +152,20 @@ fn a_repair_says_when_it_removes_rows_that_were_deleted_softly() {
 
     assert_eq!(table(&project), "a=x b=x!");
 }
+
+#[test]
+fn a_backfill_says_when_it_may_undo_the_changes_of_a_file_that_is_gone() {
+    for changes in [["U a 3 y"], ["D a 3"]] {
+        let project = changing("", "");
+        change(&project, "1", &["I a 1 x", "I b 2 x"]);
+        change(&project, "later/2", &changes);
+        project.run().ok();
+        let (loaded, backfill) = (table(&project), ["--from", "1", "--set", "on_warning.repair_may_undo=fail"]);
+        project.run_with(&backfill).ok();
+        project.remove("in/later");
+
+        project.run_with(&backfill).fails(1, &["the backfill undoes"]);
+
+        assert_eq!(table(&project), loaded);
+    }
+}

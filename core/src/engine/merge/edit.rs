@@ -198,12 +198,12 @@ impl<'a> Editing<'a> {
         };
         let Some(name) = self.job.rules.protected.iter().find(has_value) else { return Ok(()) };
         Err(Error::data(format!(
-            "the merge would set `{name}` to NULL where another pipeline has written it, since an update replaces the \
+            "the merge would set `{name}` to NULL, which another pipeline may have written, since an update replaces the \
              whole row, and this pipeline's rows have no such column"
         ))
         .with_hint(format!(
             "load every column; or leave matching rows alone with `write.on_match: ignore`; or, if NULL is meant, put \
-             `{name}: \"NULL\"` under `transform.derive`"
+             `{name}: \"NULL\"` under `transform.derive`; or, if the source has dropped it, run with `--full-refresh`"
         )))
     }
 

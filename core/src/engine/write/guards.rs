@@ -1,7 +1,9 @@
 //! The rules that hold for every write, whatever its kind.
 
 use super::{Write, Written};
-use crate::engine::merge::Filtered;
+use crate::config::LoadMode;
+use crate::engine::batches;
+use crate::engine::merge::{Filtered, Fold};
 use crate::engine::pass::{Pass, Read};
 use crate::engine::scan::Goal;
 use crate::types::position;
@@ -34,6 +36,10 @@ impl Pass<'_> {
         self.check_empty_range(&written.counts).await?;
         self.check_filtered_keys(read, &written.counts).await?;
         self.check_defaults(read, &written.counts)?;
+        if let Goal::Merge(fold) = &read.job.goal {
+            self.warn_of_changed_keys(fold);
+            self.warn_of_undone_changes(read, fold, &written.counts);
+        }
         self.warn_of_others_rows(written).await
     }
 
@@ -64,6 +70,34 @@ impl Pass<'_> {
         };
         self.ctx.warn_as(codes::FILE_WAITS, format!("{young}, so {harm}"));
         Ok(())
+    }
+
+    /// The warning lasts until a run commits, and so notes the new keys.
+    fn warn_of_changed_keys(&self, fold: &Fold) {
+        let Some(before) = &self.progress.match_keys else { return };
+        if *before == batches::folded_names(&fold.keys) || !self.target.has_rows || self.kind.starts_over {
+            return;
+        }
+        let how = if before.is_empty() { "appended".to_owned() } else { format!("merged by ({})", before.join(", ")) };
+        let message = format!(
+            "the rows that are loaded were {how}, so a key of ({}) may be missing, or there twice. `highwater verify` \
+             shows whether one is, and `--full-refresh` loads them again",
+            fold.keys.join(", ")
+        );
+        self.ctx.warn_as(codes::KEYS_CHANGED, message);
+    }
+
+    /// A backfill applies old changes again, and counts on the later ones to follow. A history places each by its stamp.
+    fn warn_of_undone_changes(&self, read: &Read, fold: &Fold, counts: &TargetCounts) {
+        let replays_log = self.kind.is_backfill(self.engine) && !fold.current_rows && !fold.keeps_history;
+        let may_bring_back = self.engine.config.load.mode == LoadMode::Cdc && counts.inserted + counts.deleted > 0;
+        if replays_log && read.scanned.tally.highest < self.progress.mark && (counts.updated > 0 || may_bring_back) {
+            self.ctx.warn_as(
+                codes::REPAIR_MAY_UNDO,
+                "the source has no change at the mark, so the backfill undoes any that were loaded and then taken away. \
+                 The table's version before it is as it was",
+            );
+        }
     }
 
     async fn check_empty_range(&self, counts: &TargetCounts) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::engine::merge::history::{Clock, History, HistoryColumns, Placing, Sta
 use crate::engine::merge::{Fold, MergeJob, MergeRules, SortedRun, StoredOrder};
 use crate::engine::pass::{Pass, Read};
 use crate::engine::stored_watermark::StoredWatermark;
-use crate::engine::{Engine, batches, transform};
+use crate::engine::{Engine, Position, batches, transform};
 use crate::sink::{Receipt, Target, WriteKind};
 use crate::types::{self, position, same_name, sql_name, storable_fields};
 use crate::{Error, Result, codes};
@@ -138,7 +138,23 @@ impl Pass<'_> {
             self.warn_of_untyped(&read.scanned.shape.joined, "");
         }
         let deleted_at = Audit::new(&engine.config, &kind.stamp).deleted_at();
-        Ok(Some(History { columns, stamp_type, clock, placing, restates, now, tracked, uncompared, deleted_at }))
+        // Versions that an earlier mode has stamped by the clock would stay open above the changes that follow.
+        let is_first_pass = self.progress.mark.is_none() && self.target.other_pipelines.is_empty();
+        let reads_all = read.step.demand.step_end.is_none() && read.step.plan.waiting.is_empty() && !read.next.again;
+        let takes_over = is_first_pass && reads_all && engine.position == Position::Watermark;
+        let is_whole_log = placing == Placing::ByStamp && (restates || takes_over);
+        Ok(Some(History {
+            columns,
+            stamp_type,
+            clock,
+            placing,
+            restates,
+            is_whole_log,
+            now,
+            tracked,
+            uncompared,
+            deleted_at,
+        }))
     }
 
     /// A column that has had no value is not in the target, so it cannot be told from one that is added later.

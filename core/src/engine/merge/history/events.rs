@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::Fields;
 
 use super::stamps::{Stamp, StampType};
 use super::versions::covers;
-use super::{Clock, History, Placing, own_mark};
+use super::{Clock, History, HistoryColumns, Placing, own_mark};
 use crate::engine::batches;
 use crate::engine::merge::stored::StoredRow;
 use crate::engine::merge::timeline::{Change, Pool, Sorted, Step, Values};
@@ -45,7 +45,16 @@ impl Stored {
         };
         let (from, to) = (stamps(&history.columns.from)?, stamps(&history.columns.to)?);
         let marks = job.rules.stored_order.as_ref().map(|order| order.marks(worker, &rows)).transpose()?;
+        let flags = types::column(&rows, &history.columns.current);
+        let flags = flags.as_ref().and_then(|flags| flags.as_boolean_opt());
         let version = |(index, place): (usize, &StoredRow)| {
+            if flags.is_some_and(|flags| flags.is_valid(index) && flags.value(index) != to[index].is_none()) {
+                let HistoryColumns { to, current, .. } = &history.columns;
+                return Err(Error::state(format!(
+                    "in a row of the target, `{current}` and `{to}` contradict each other"
+                ))
+                .with_hint(format!("mend the table, so that `{current}` is true just where `{to}` is NULL")));
+            }
             let from = from[index].ok_or_else(|| {
                 Error::state(format!("a row of the target has NULL in `{}`, so it is no version", history.columns.from))
                     .with_hint("give it a value or delete it, and let no other pipeline write to a history table")

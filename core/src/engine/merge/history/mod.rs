@@ -37,6 +37,8 @@ pub(crate) struct History {
     pub placing: Placing,
     /// The changes say what the source has, as in a refresh or a repair, and need not have happened lately.
     pub restates: bool,
+    /// The changes are all that the source has, so the last one to each key must leave its open version.
+    pub is_whole_log: bool,
     /// The stamp of a change that has none of its own.
     pub now: Stamp,
     /// The columns, and of structs the fields, in which a difference opens a version.

@@ -194,8 +194,8 @@ impl<'a> Rewriting<'a> {
             "the history of the key ({key}) goes on after the last change that the source has for it"
         ))
         .with_hint(
-            "put back the later changes; or delete the later versions from the table; or, if the source has begun \
-                 anew, give the pipeline a new `target.path`",
+            "put back the later changes; or, if a mistaken refresh has closed the key, restore the table as it was before; \
+             or, if the source has begun anew or the history was kept in mode `full`, give the pipeline a new `target.path`",
         ))
     }
 
@@ -289,7 +289,7 @@ impl<'a> Rewriting<'a> {
     pub async fn stage(mut self, worker: &Worker, ctx: &Context, keys: &[KeyHistory]) -> Result<MergeOutput> {
         for key in keys {
             let versions = self.versions(key);
-            if self.history.restates && self.history.placing == Placing::ByStamp {
+            if self.history.is_whole_log {
                 self.check_restated(key, &versions)?;
             }
             self.compare(key, &versions);
