@@ -243,7 +243,7 @@ impl Draft {
         if let Some(withdrawn) = loaded.find(is_withdrawn) {
             let message = format!(
                 "{withdrawn} was loaded and is gone, so the target may still have its values in place of those of {latest}. \
-                 `highwater verify --repair` brings them back"
+                 `highwater verify --repair` brings those back, and `--full-refresh` also ends this warning"
             );
             ctx.warn_as(codes::LATEST_FILE_UNCLEAR, message);
         }

@@ -10,6 +10,7 @@ test_on!(all:
     verify_finds_and_repairs_what_a_watermark_cannot_see,
     a_deleted_key_leaves_and_may_return_as_it_was,
     a_mass_delete_needs_consent,
+    keys_that_a_declared_type_makes_the_same_are_one_key,
     a_history_follows_updates_deletes_and_returns,
     a_null_watermark_and_a_filter_hide_no_delete,
     a_repair_says_when_it_removes_the_earlier_rows_of_an_append,
@@ -34,6 +35,14 @@ fn verify_finds_and_repairs_what_a_watermark_cannot_see(db: &Database) {
     assert_eq!(db.verify(&[]).verdict(), "equal: 9 equal, 1 pending");
     assert_eq!(db.run().ok().rows("loaded"), 1);
     assert_eq!(db.verify(&[]).verdict(), "equal: 10 equal");
+}
+
+fn keys_that_a_declared_type_makes_the_same_are_one_key(db: &Database) {
+    merged(db, "varchar(9)", &[("source.columns", json!({"id": "bigint"}))]);
+    db.insert("('01', 1, 1), ('1', 2, 1)");
+    db.run_with(&["--set", "write.mode=append"]).ok();
+
+    assert_eq!(db.verify(&[]).verdict(), "different: 1 equal, 1 extra");
 }
 
 fn a_deleted_key_leaves_and_may_return_as_it_was(db: &Database) {

@@ -143,6 +143,15 @@ fn a_row_that_the_pipeline_leaves_out_is_not_missed() {
 }
 
 #[test]
+fn a_row_without_a_watermark_is_not_missed() {
+    let project = daily_dumps("true");
+    project.write_rows("in/day_10.jsonl", [json!({"k": "c", "c": 3, "v": "x"}), json!({"k": "d", "v": "x"})]);
+
+    assert_eq!(project.run().ok().codes(), ["bad_watermark"]);
+    assert!(project.run().ok().codes().is_empty());
+}
+
+#[test]
 fn a_dump_that_is_taken_back_after_its_load_is_named() {
     for load in ["mode: incremental_files", "mode: incremental_watermark, watermark_column: c"] {
         let project =
@@ -157,6 +166,8 @@ fn a_dump_that_is_taken_back_after_its_load_is_named() {
 
         project.verify(&["--repair"]).ok();
         assert_eq!(table(&project), "a=good", "{load}");
+        project.run_with(&["--full-refresh"]).ok();
+        assert!(project.run().ok().codes().is_empty(), "{load}");
     }
 }
 

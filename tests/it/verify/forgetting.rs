@@ -164,7 +164,7 @@ fn a_backfill_says_when_it_may_undo_the_changes_of_a_file_that_is_gone() {
         project.run_with(&backfill).ok();
         project.remove("in/later");
 
-        project.run_with(&backfill).fails(1, &["the backfill undoes"]);
+        project.run_with(&backfill).fails(1, &["the backfill may undo"]);
 
         assert_eq!(table(&project), loaded);
     }

@@ -16,9 +16,11 @@ use crate::engine::merge::{
     ChangeKind, Filtered, Flag, Fold, KeyRange, Pieces, SortedRun, SortedRunWriter, as_changes,
 };
 use crate::engine::pass::Pass;
+use crate::engine::planning::Demand;
 use crate::engine::runner::{Job, Worker};
-use crate::engine::scan::{Goal, scan};
+use crate::engine::scan::{Goal, Scanned, scan};
 use crate::engine::type_change::Widening;
+use crate::source::Plan;
 use crate::state::order;
 use crate::watermark::Mark;
 use crate::{Context, Result, codes, types};
@@ -69,14 +71,14 @@ pub(in crate::engine) async fn sweep(
 ) -> Result<Option<Gone>> {
     let mut fields = key_fields(fold, fields)?;
     let target = list(pass, &fold.keys, &fields, &Entries::default(), Kept::Entry, flag).await?;
-    let (mut source, mut would_load_all) = (Vec::new(), false);
+    let (mut source, mut is_files) = (Vec::new(), false);
     let mut deletes = Deletes { rows: 0, target_rows: target.live.rows, source_rows: 0 };
     let mut gone = Gone::default();
     // A row that moves may slip between two statements of one read. So a key is gone only if a second read lacks it too.
     for _ in 0..2 {
         let Some(keys) = read_keys(pass, fold).await? else { return Ok(None) };
         source.extend(keys.runs);
-        would_load_all = keys.would_load_all;
+        is_files = keys.is_files;
         fields = keys.widening.applied_to(&fields);
         gone = subtract(pass, fold, &fields, &target, changes, &source).await?;
         deletes = Deletes { rows: gone.rows, source_rows: keys.rows, ..deletes };
@@ -85,15 +87,46 @@ pub(in crate::engine) async fn sweep(
         }
     }
     limit.check(deletes)?;
-    if would_load_all && gone.unloaded > 0 {
+    // A table may have gained those keys since the run read its changes.
+    if is_files && gone.unloaded > 0 {
+        warn_of_missing_keys(pass, fold, &fields, &target, changes).await?;
+    }
+    Ok(Some(gone))
+}
+
+/// Reads whole rows, since a key is rightly absent if its row is filtered, or has no watermark.
+async fn warn_of_missing_keys(
+    pass: &Pass<'_>,
+    fold: &Fold,
+    fields: &Fields,
+    target: &Listed,
+    changes: &[SortedRun],
+) -> Result<()> {
+    let PipelineConfig { transform, write, .. } = &pass.engine.config;
+    // For such a pipeline, every sweep would read them.
+    if transform.may_drop_rows() || write.on_no_match_target == OnNoMatchTarget::Ignore {
+        return Ok(());
+    }
+    let demand = pass.engine.demand_for_all(pass.progress, pass.kind.now)?;
+    let (_, scanned) = scan_entries(pass, fold, &demand, Wanted::Rows).await?;
+    let missing = subtract(pass, fold, fields, target, changes, &scanned.runs).await?.unloaded;
+    if missing > 0 {
         let message = format!(
-            "the target lacks {} of the source's keys, which no run loads, as when rows come back with their old watermark. \
-             `highwater verify --repair` writes their rows",
-            gone.unloaded
+            "the target lacks {missing} of the source's keys, which no run loads, as when rows come back with their old \
+             watermark. `highwater verify --repair` writes their rows"
         );
         pass.ctx.warn_as(codes::KEYS_MISSING, message);
     }
-    Ok(Some(gone))
+    Ok(())
+}
+
+async fn scan_entries(pass: &Pass<'_>, fold: &Fold, demand: &Demand, wanted: Wanted) -> Result<(Plan, Scanned)> {
+    let Pass { ctx, engine, runner, .. } = *pass;
+    let plan = engine.plan(ctx, &demand.request).await?;
+    let goal = Goal::Compare(Comparing { fold: unfolded(&fold.keys), entries: Entries::default(), wanted });
+    let job = engine.scan_job(demand, &plan, pass.schema(), goal)?;
+    let scanned = scan(ctx, runner, job, &plan.splits, &vec![true; plan.splits.len()]).await?;
+    Ok((plan, scanned))
 }
 
 struct SourceKeys {
@@ -101,12 +134,11 @@ struct SourceKeys {
     rows: u64,
     /// A key that no run has loaded may be too wide for the target.
     widening: Widening,
-    /// Each of them should be in the target by now. A table may have gained keys since the run read its changes.
-    would_load_all: bool,
+    is_files: bool,
 }
 
 async fn read_keys(pass: &Pass<'_>, fold: &Fold) -> Result<Option<SourceKeys>> {
-    let Pass { ctx, engine, runner, .. } = *pass;
+    let Pass { ctx, engine, .. } = *pass;
     let mut demand = engine.demand_for_all(pass.progress, pass.kind.now)?;
     demand.request.window = None;
     // Where a row that fails the filter leaves the target, it takes more than its key to tell.
@@ -115,10 +147,7 @@ async fn read_keys(pass: &Pass<'_>, fold: &Fold) -> Result<Option<SourceKeys>> {
     if wanted == Wanted::Keys {
         demand.request.columns = Comparing::source_columns(&fold.keys, &engine.config.transform);
     }
-    let plan = engine.plan(ctx, &demand.request).await?;
-    let goal = Goal::Compare(Comparing { fold: unfolded(&fold.keys), entries: Entries::default(), wanted });
-    let job = engine.scan_job(&demand, &plan, pass.schema(), goal)?;
-    let scanned = scan(ctx, runner, job, &plan.splits, &vec![true; plan.splits.len()]).await?;
+    let (plan, scanned) = scan_entries(pass, fold, &demand, wanted).await?;
 
     let output = batches::schema(&scanned.shape.output);
     if let Some(key) = fold.keys.iter().find(|key| types::field(&output, key).is_none())
@@ -133,11 +162,8 @@ async fn read_keys(pass: &Pass<'_>, fold: &Fold) -> Result<Option<SourceKeys>> {
         );
         return Ok(None);
     }
-    let PipelineConfig { transform, write, .. } = &engine.config;
     let is_files = !plan.is_one_table() && plan.splits.iter().all(|split| split.file.is_some());
-    let may_drop_rows = wanted == Wanted::Keys && transform.may_drop_rows();
-    let would_load_all = is_files && !may_drop_rows && write.on_no_match_target != OnNoMatchTarget::Ignore;
-    Ok(Some(SourceKeys { runs: scanned.runs, rows: scanned.counts.loaded, widening: scanned.widening, would_load_all }))
+    Ok(Some(SourceKeys { runs: scanned.runs, rows: scanned.counts.loaded, widening: scanned.widening, is_files }))
 }
 
 async fn subtract(

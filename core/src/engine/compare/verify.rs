@@ -267,7 +267,12 @@ impl<'a> Verification<'a> {
         let (fold, plan) = (&self.fold, &round.read.step.plan);
         let holders = key_fields(fold, &round.read.scanned.shape.staged())?;
         let covers_keys = skipped.iter().all(|name| position(&holders, name).is_none());
-        let folds_nothing = fold.pick == Pick::All || are_unique(&fold.keys, plan, &self.pass.engine.config.transform);
+        let Engine { config, declared, .. } = self.pass.engine;
+        // Under a declared type, two keys of the source may be the same, as `01` and `1` are.
+        let is_declared =
+            |key: &String| config.transform.source_of(key).is_some_and(|key| position(declared, key).is_some());
+        let has_each_key_once = are_unique(&fold.keys, plan, &config.transform) && !fold.keys.iter().any(is_declared);
+        let folds_nothing = fold.pick == Pick::All || has_each_key_once;
         Ok(covers_keys && folds_nothing && !fold.partial_updates && plan.waiting.is_empty())
     }
 

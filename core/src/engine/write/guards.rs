@@ -94,7 +94,7 @@ impl Pass<'_> {
         if replays_log && read.scanned.tally.highest < self.progress.mark && (counts.updated > 0 || may_bring_back) {
             self.ctx.warn_as(
                 codes::REPAIR_MAY_UNDO,
-                "the source has no change at the mark, so the backfill undoes any that were loaded and then taken away. \
+                "the source has no change at the mark, so the backfill may undo some that were loaded and then taken away. \
                  The table's version before it is as it was",
             );
         }

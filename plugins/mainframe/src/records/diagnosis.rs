@@ -48,18 +48,18 @@ pub(crate) fn suspicion(framing: &Framing, ebcdic: bool, head: &[u8]) -> Option<
 /// What `head` shows of a form of Unicode that is not expected. Binary and national fields could look like any.
 pub(super) fn unicode(format: &FileFormat, head: &[u8]) -> Option<String> {
     let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
-    let finding = if !format.is_text {
-        return None;
-    } else if is_wide(head) {
-        "the file looks like UTF-16 or UTF-32: convert it to UTF-8, and set `encoding: utf-8`"
-    } else if format.ebcdic {
-        return None;
-    } else if !format.utf8 && is_utf8_beyond_ascii(text) {
-        "the file looks like UTF-8: set `encoding: utf-8`"
-    } else if text.len() < head.len() && !matches!(format.framing, Framing::Lines { .. }) {
-        "the file starts with a byte order mark: set `header_bytes: 3` to skip it"
-    } else {
-        return None;
+    let has_unexpected_mark = text.len() < head.len() && !matches!(format.framing, Framing::Lines { .. });
+    let finding = match (format.is_text, format.ebcdic) {
+        (true, _) if is_wide(head) => {
+            "the file looks like UTF-16 or UTF-32: convert it to UTF-8, and set `encoding: utf-8`"
+        }
+        (true, false) if !format.utf8 && is_utf8_beyond_ascii(text) => {
+            "the file looks like UTF-8: set `encoding: utf-8`"
+        }
+        (true, false) if has_unexpected_mark => {
+            "the file starts with a byte order mark: set `header_bytes: 3` to skip it"
+        }
+        _ => return None,
     };
     Some(finding.to_owned())
 }
