@@ -103,6 +103,23 @@ def test_verify_finds_and_repairs_a_missing_row(orders):
     assert ids() == [1, 2]
 
 
+def test_a_repair_can_be_stopped_from_deleting_what_a_queue_has_let_go_of():
+    queue = [1, 2]
+
+    def messages(request):
+        for number in queue:
+            yield {"id": number}
+            yield hw.Cursor(number)
+
+    settings = {"name": "a", "load": {"mode": "incremental_cursor"}, "write": MERGE_BY_ID, "target": {"path": "lake"}}
+    merge = hw.Pipeline(settings | {"on_warning": {"repair_may_undo": "fail"}}, source=messages)
+    merge.run()
+    queue[:] = [3]
+
+    assert "as a queue does" in failure(lambda: merge.verify(repair=True)).message
+    assert ids() == [1, 2]
+
+
 def test_a_preview_is_arrow_data_that_can_be_read_again(orders):
     preview = orders.preview()
 

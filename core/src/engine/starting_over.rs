@@ -18,6 +18,11 @@ impl Engine {
         }
     }
 
+    /// Whether the source is the changes of a table, of which a first run gets a copy.
+    pub(super) fn follows_table(&self, plan: &Plan) -> bool {
+        self.position == Position::Cursor && self.preset.is_some() && plan.is_one_table()
+    }
+
     fn lacks_key(&self, plan: &Plan) -> bool {
         // Rows cannot be kept for their key without one, and such a merge says so itself.
         plan.keyless && self.config.write.match_keys.is_empty() && !self.keeps_removed_rows()
@@ -65,9 +70,7 @@ impl Pass<'_> {
 
     /// A table's changes start from a copy, and so never tell of a row that was deleted before it.
     fn warn_of_earlier_rows(&self, plan: &Plan) {
-        let follows_table =
-            self.engine.position == Position::Cursor && self.engine.preset.is_some() && plan.is_one_table();
-        if !follows_table || !self.joins_earlier_rows() {
+        if !self.engine.follows_table(plan) || !self.joins_earlier_rows() {
             return;
         }
         let obstacle = self.target.other_pipelines.first().map(|other| {
@@ -75,7 +78,7 @@ impl Pass<'_> {
         });
         let message = format!(
             "the target had rows before this first run, and those that the source no longer has stay in it. \
-             `highwater verify --repair` removes them, and so does `--full-refresh`{}",
+             `highwater verify --repair` removes them{}",
             obstacle.unwrap_or_default()
         );
         self.ctx.warn_as(codes::EARLIER_ROWS_KEPT, message);

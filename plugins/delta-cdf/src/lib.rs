@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use highwater_core::config::PluginConfig;
 use highwater_core::registry::Plugin;
-use highwater_core::source::{ChunkStream, Cursor, Plan, PlanRequest, ReadRequest, Source, Tracking};
+use highwater_core::source::{ChunkStream, Cursor, Plan, PlanRequest, Purpose, ReadRequest, Source, Tracking};
 use highwater_core::{Context, Error, ErrorKind, Result, async_trait, inventory};
 use highwater_delta::internal::{FEED_COLUMNS, Head, Keep, Layout, Metadata, Table};
 use schemars::JsonSchema;
@@ -56,7 +56,10 @@ impl DeltaFeedSource {
     async fn first_version(&self, request: &PlanRequest, head: &Head) -> Result<Option<u64>> {
         let (root, latest) = (self.table.root(), head.version);
         let Some(cursor) = &request.cursor else {
-            return match self.starting_version {
+            // `verify` reads a copy's source afresh. The copy may have rows from before `starting_version`.
+            let is_compared =
+                request.purpose == Purpose::Look && request.identity.is_some() && request.preset.is_some();
+            return match self.starting_version.filter(|_| !is_compared) {
                 Some(first) if first > latest + 1 => {
                     Err(Error::data(format!("`starting_version` is {first}, and {root} is only at version {latest}"))
                         .with_hint("lower `source.starting_version`, or remove it to start from a snapshot"))

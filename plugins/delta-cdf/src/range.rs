@@ -45,7 +45,10 @@ impl DeltaFeedSource {
 
     fn reload_hint(&self) -> String {
         let first = if self.starting_version.is_some() { "remove `source.starting_version`, then " } else { "" };
-        format!("{first}run with `--full-refresh` to reload the target from a snapshot")
+        format!(
+            "{first}run with `--full-refresh` to reload the target from a snapshot, which drops any history in it; or go \
+             on without the lost changes, by `highwater state set` with a later version"
+        )
     }
 
     fn cleaned(&self, version: u64) -> Error {

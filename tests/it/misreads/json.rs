@@ -176,3 +176,11 @@ fn a_record_with_numbered_keys_among_others_is_no_pandas_table() {
         assert_eq!(codes(&project("jsonfile", "", "a.json", text).run().ok()), [""; 0]);
     }
 }
+
+#[test]
+fn a_nested_list_that_has_only_been_empty_is_named() {
+    let project = Project::with_pipeline("source: {type: jsonfile, path: in}\ntarget: {path: t}");
+    project.write_rows("in/1.jsonl", [json!({"item": {"id": 1, "tags": []}})]);
+
+    assert_eq!(project.run().ok().says(&["`item.tags` holds only"]).codes(), ["untyped_column"]);
+}

@@ -168,6 +168,7 @@ fn the_rows_of_a_change_feed_are_compared_with_its_table() {
     project.run().ok();
 
     assert_eq!((project.verify(&[]).verdict(), table(&project)), ("equal: 3 equal".into(), "a=x b=y d=x".into()));
+    assert_eq!(project.verify(&["--repair", "--set", "source.starting_version=1"]).verdict(), "equal: 3 equal");
     project
         .pipeline("source: {type: delta-cdf, path: upstream}\ntarget: {path: log}\nload: {mode: incremental_cursor}");
     project.verify(&["--repair"]).fails(2, &["`--repair` is refused"]);

@@ -70,6 +70,9 @@ pub(super) fn check_repair(
     if folds_a_log && has_deletes && mended.extra > 0 {
         harms.push("deletes any row whose changes were only purged from the source".to_owned());
     }
+    if engine.position == Position::Cursor && !engine.follows_table(&read.step.plan) && mended.extra > 0 {
+        harms.push("deletes any row that the source has given and then let go of, as a queue does".to_owned());
+    }
     if let (Some(column), 1..) = (lost_column(pass, read), mended.different) {
         harms
             .push(format!("sets `{column}` to NULL in the rows that it replaces, since the source has no such column"));

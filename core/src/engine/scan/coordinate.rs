@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Fields};
 
 use super::repeats::{self, Allowance};
 use super::{Goal, ScanJob, ScanOutput, ScanTask, SplitReport, Unfinished, WatermarkTally};
@@ -250,20 +251,22 @@ fn gather(ctx: &Context, job: &ScanJob, splits: usize, shape: Shape, tasks: Vec<
         all.tally.add(output.tally)?;
     }
     if all.counts.loaded > 0 {
-        warn_of_hollow_columns(ctx, &all.shape);
+        warn_of_hollow_columns(ctx, &all.shape.joined, "");
     }
     Ok(all)
 }
 
-fn warn_of_hollow_columns(ctx: &Context, shape: &Shape) {
-    for field in shape.joined.iter() {
-        if !field.data_type().is_null() && settled(field.data_type()).is_none() {
+fn warn_of_hollow_columns(ctx: &Context, fields: &Fields, parent: &str) {
+    for field in fields.iter().filter(|field| !field.data_type().is_null()) {
+        let path = format!("{parent}{}", field.name());
+        if settled(field.data_type()).is_none() {
             let message = format!(
-                "`{}` holds only NULLs or empty lists and objects so far, so it is not written; `source.columns` can \
-                 give it a type",
-                field.name()
+                "`{path}` holds only NULLs or empty lists and objects so far, so it is not written; `source.columns` can \
+                 give it a type"
             );
             ctx.warn_as(codes::UNTYPED_COLUMN, message);
+        } else if let DataType::Struct(children) = field.data_type() {
+            warn_of_hollow_columns(ctx, children, &format!("{path}."));
         }
     }
 }
